@@ -1,0 +1,1 @@
+moat_library(base fmt::fmt spdlog::spdlog Threads::Threads)

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "sched/request.h"
+#include "sched/stats.h"
+
+namespace moat {
+
+struct ModelInfo {
+  int32_t vocab_size = 0;
+  int32_t max_context = 0;  // prompt and output together
+  std::vector<TokenId> eos_tokens;
+  int32_t max_proposals = 0;  // 0 without speculation
+  bool is_rehearsal = false;
+  std::string device_name;
+};
+
+struct EngineStats {
+  SchedulerStats scheduler;
+  // Steps with no prefill, and their time on the device.
+  int64_t decode_steps = 0;
+  double decode_seconds = 0;
+  // In a rehearsal, sums over sampled steps and layers: the experts chosen, and how many even routing would choose.
+  double distinct_experts = 0;
+  double even_distinct_experts = 0;
+  std::string failure;  // why the engine stopped; empty while it runs
+};
+
+// What a front end sees of the engine. Any thread may call it, and no call waits for the model.
+class Generator {
+ public:
+  // Called on the engine's thread, so it must not block. A cancelled request may still get updates already on their
+  // way.
+  using Listener = std::function<void(Update)>;
+
+  virtual ~Generator() = default;
+  virtual const ModelInfo& model() const = 0;
+  virtual RequestId submit(Request request, Listener listener) = 0;
+  // Does nothing if the request has ended.
+  virtual void cancel(RequestId id) = 0;
+  virtual EngineStats stats() const = 0;
+};
+
+}  // namespace moat

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <vector>
+
+#include "ops/mla.h"
+
+namespace moat {
+
+enum class SpeculativeAlgorithm { kOff, kDspark, kNgram };
+
+struct SpeculationOptions {
+  SpeculativeAlgorithm algorithm = SpeculativeAlgorithm::kOff;
+  std::filesystem::path draft_path;
+  std::optional<int32_t> max_proposals;  // the draft's whole block if absent
+  bool trims = true;
+  // In a rehearsal, the chance that each proposal survives.
+  std::vector<float> rehearsed_survival = {0.85F, 0.66F, 0.49F, 0.36F, 0.26F, 0.13F, 0.09F};
+};
+
+// What is absent follows from the device and the checkpoint.
+struct EngineOptions {
+  std::filesystem::path model_path;
+  bool dummy_weights = false;
+  bool rehearse = false;
+  int32_t tp_size = 1;
+  std::optional<int32_t> max_context;
+  std::optional<int32_t> max_running;
+  std::optional<int32_t> max_prefill_rows;  // in one step
+  std::optional<int64_t> max_cache_tokens;
+  std::optional<double> memory_fraction;  // of the device's total, for everything that moat holds
+  CacheType cache_type = CacheType::kBf16;
+  bool prefix_cache = true;
+  bool graphs = true;
+  SpeculationOptions speculation;
+};
+
+}  // namespace moat

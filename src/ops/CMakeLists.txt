@@ -1,0 +1,1 @@
+moat_library(ops moat_base)

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <array>
+
+#include "ops/batch.h"
+
+namespace moat {
+
+struct SchedulerStats {
+  // Now.
+  int64_t running = 0;
+  int64_t waiting = 0;
+  int64_t total_pages = 0;
+  int64_t free_pages = 0;
+  int64_t cached_pages = 0;  // held by the prefix cache alone
+  int64_t total_states = 0;
+  int64_t free_states = 0;
+  int64_t cached_states = 0;
+
+  // Since the start.
+  int64_t steps = 0;
+  int64_t prompt_tokens = 0;  // of admitted requests, cached or not
+  int64_t cached_prompt_tokens = 0;
+  int64_t generated_tokens = 0;
+  int64_t preemptions = 0;
+  int64_t cancellations = 0;
+  int64_t non_finite_failures = 0;
+  int64_t verify_rounds = 0;  // one for each request in each step that verified a proposal of its
+  int64_t proposed_tokens = 0;
+  int64_t accepted_tokens = 0;
+  std::array<int64_t, kMaxProposals> accepted_by_position = {};
+};
+
+}  // namespace moat

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <vector>
+
+#include "ops/step.h"
+#include "sched/request.h"
+
+// What passes between the scheduler and an executor: flat arrays of plain values, which can be sent to other ranks.
+namespace moat {
+
+enum class SequenceKind : int32_t { kDecode, kVerify, kPrefill };
+
+struct PlannedSequence {
+  SequenceKind kind = SequenceKind::kDecode;
+  // `first_row` and `replay_rows` are the executor's to fill. For decode and verify, `context` is an upper bound,
+  // `rows` is the most that it may have, and its pages cover the worst case.
+  Sequence sequence;
+  // Where its tokens start in StepPlan::tokens. Prefill: one for each row, and if it scores the prompt, the one after
+  // them unless the prompt ends there. Verify without a draft model: its proposals.
+  int32_t first_token = 0;
+  int32_t scored_rows = 0;  // prefill: this many of its first rows score the token that follows them
+  bool wants_scores = false;
+};
+
+// A request takes over a slot, before the step's sequences run.
+struct SlotSetup {
+  int32_t slot = 0;
+  Sampler sampler;
+  int32_t first_bias = 0;  // in StepPlan::biases
+  // For a sampler with penalties, the prompt and then any earlier output are in StepPlan::tokens.
+  int32_t first_token = 0;
+  int32_t prompt_tokens = 0;
+  int32_t output_tokens = 0;
+};
+
+struct StepPlan {
+  // Decode and verify first, then prefill from the fewest rows to the most. A slot appears at most once.
+  std::vector<PlannedSequence> sequences;
+  // The rows that decode and verify share. Less than the sum of their `rows` only if `runs_draft`.
+  int32_t stepping_rows = 0;
+  // The draft model proposes for every decode and verify sequence, so each has pages for a whole block.
+  bool runs_draft = false;
+  std::vector<TokenId> tokens;
+  std::vector<PageAssignment> pages;  // changes to the page table
+  std::vector<SlotSetup> setups;
+  std::vector<LogitBias> biases;
+};
+
+struct StepResult {
+  // For each of the plan's sequences. A prefill chunk always has a draw, so that it shows whether it is finite.
+  std::vector<Outcome> outcomes;
+  std::vector<TokenScore> scores;         // token j of an outcome is at first_draw + j; empty if nobody wants them
+  std::vector<TokenScore> prompt_scores;  // the scored rows of all sequences, in order
+  std::vector<float> survival;            // if the draft ran: [decode or verify sequence][proposal of the whole block]
+  double seconds = 0;                     // on the device
+};
+
+// Runs plans in the order given. Several may be in flight.
+class Executor {
+ public:
+  virtual ~Executor() = default;
+  virtual void submit(const StepPlan& plan) = 0;
+  // The result of the oldest plan in flight, if it is ready or `wait` is set.
+  virtual std::optional<StepResult> poll(bool wait) = 0;
+};
+
+}  // namespace moat

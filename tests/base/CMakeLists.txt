@@ -1,0 +1,1 @@
+moat_test(base moat_base)
