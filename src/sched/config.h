@@ -1,0 +1,41 @@
+#pragma once
+
+#include <vector>
+
+#include "ops/batch.h"
+#include "sched/step_cost.h"
+
+namespace moat {
+
+enum class ProposalSource { kNone, kDraftModel, kPromptLookup };
+
+struct SpeculationConfig {
+  ProposalSource source = ProposalSource::kNone;
+  int32_t block = 0;          // the draft model's rows, and the width of StepResult::survival
+  int32_t max_proposals = 0;  // at most kMaxProposals, and with a draft model at most `block`
+  bool trims = true;          // if not, every proposal is verified
+  // The most rows that decode and verify may share. Each sequence gets one even if that is more.
+  int32_t max_stepping_rows = 0;
+  // Ascending. A step with no prefill is padded to the next of these, so budgets land on them. May be empty.
+  std::vector<int32_t> graph_rows;
+};
+
+struct SchedulerConfig {
+  int32_t pages = 0;
+  // One pool for live recurrent states and snapshots; 0 for a model with no recurrent group. At most this many
+  // requests run at once.
+  int32_t states = 0;
+  int32_t slots = 0;
+  int32_t max_context = 0;       // prompt and output together
+  int32_t max_prefill_rows = 0;  // in one step, beside its stepping rows
+  bool prefix_cache = true;
+  StepCost cost;
+  SpeculationConfig speculation;
+};
+
+// The columns of the page table. A pool of this many pages fits any one request.
+constexpr int32_t page_table_columns(int32_t max_context) {
+  return ceil_div(max_context + kMaxProposals + 1, kPageTokens);
+}
+
+}  // namespace moat
