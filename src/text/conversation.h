@@ -1,0 +1,42 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace moat {
+
+enum class Role { kSystem, kUser, kAssistant, kTool };
+
+struct ToolCall {
+  std::string id;
+  std::string name;
+  std::string arguments;  // normally the text of a JSON object
+};
+
+struct ChatMessage {
+  Role role = Role::kUser;
+  std::string name;                  // the speaker's, or for a tool's result the tool's
+  std::vector<std::string> content;  // its text parts
+  std::string reasoning;
+  std::vector<ToolCall> tool_calls;
+  std::string tool_call_id;  // the call that a tool's result answers
+  std::string tools_json;    // the tools that a system message adds; empty if none
+};
+
+enum class ThinkingEffort { kOff, kLow, kHigh, kMax };
+enum class ToolChoice { kAuto, kNone, kRequired, kNamed };
+enum class ResponseFormat { kText, kJsonObject, kJsonSchema };
+
+// All that decides a chat prompt. Its JSON is in canonical_json's form.
+struct Conversation {
+  std::vector<ChatMessage> messages;
+  bool continues_last_message = false;  // which is then an assistant's, with no calls
+  ThinkingEffort thinking = ThinkingEffort::kMax;
+  std::string tools_json;  // empty if there are none
+  ToolChoice tool_choice = ToolChoice::kAuto;
+  std::string chosen_tool;  // for kNamed
+  ResponseFormat response_format = ResponseFormat::kText;
+  std::string response_schema_json;  // for kJsonSchema
+};
+
+}  // namespace moat

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+#include <string>
+#include <string_view>
+
+namespace moat {
+
+inline constexpr int kMaxJsonDepth = 128;
+
+// Parses JSON from a user. Throws an InputError, whose message is valid UTF-8, if it is malformed or nested deeper
+// than kMaxJsonDepth, so code that recurses over the result is safe. An integer too large for 64 bits is kept as a
+// binary value that holds its digits: is_number() is false for it.
+nlohmann::json parse_json(std::string_view text);
+
+// As Python's json.dumps prints it with sorted keys, no spaces and no ASCII escapes.
+std::string canonical_json(const nlohmann::json& value);
+
+// Appends what goes between the quotes of a JSON string.
+void append_json_escaped(std::string_view text, std::string& out);
+
+}  // namespace moat
