@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <string_view>
+
+#include "base/error.h"
+
+namespace moat::gpu {
+
+// `action` completes "CUDA failed to".
+inline void check_cuda(cudaError_t status, std::string_view action) {
+  if (status == cudaSuccess) return;
+  throw InternalError("CUDA failed to {}: {} ({})", action, cudaGetErrorString(status), cudaGetErrorName(status));
+}
+
+// The current GPU belongs to the thread, and the thread that uses a device may change.
+inline void select_gpu(int index) { check_cuda(cudaSetDevice(index), "select the GPU"); }
+
+}  // namespace moat::gpu

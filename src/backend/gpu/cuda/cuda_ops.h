@@ -1,0 +1,41 @@
+#pragma once
+
+#include "backend/gpu/portable/portable_ops.h"
+
+namespace moat::gpu {
+
+// Calls into sm90/ go inside `if constexpr (kBuiltWithSm90)`, since other builds lack those functions.
+#ifdef MOAT_HAS_SM90
+inline constexpr bool kBuiltWithSm90 = true;
+#else
+inline constexpr bool kBuiltWithSm90 = false;
+#endif
+
+// Tensor-core kernels, for sm_80 and later. Each member is defined beside its kernels.
+class CudaOps final : public PortableOps {
+ public:
+  CudaOps(const Gpu& gpu, bool allow_sm90)
+      : PortableOps(gpu), use_sm90_(kBuiltWithSm90 && allow_sm90 && gpu.compute_capability == 90) {}
+
+  void linear(const LinearArgs& args) override;
+  void linears(std::span<const LinearArgs> products) override;
+  void glu_norm_linear(const GluArgs& glu_part, const RmsNormArgs& norm_part, const LinearArgs& product) override;
+
+  void pack_experts(const PackExpertsArgs& args) override;
+  void experts(const ExpertsArgs& args) override;
+
+  void kda_step(const KdaArgs& args) override;
+  void kda_prefill(const KdaArgs& args) override;
+
+  void mla_absorb(const MlaAbsorbArgs& args) override;
+  void mla_attend(const MlaAttendArgs& args) override;
+  void mla_output(const MlaOutputArgs& args) override;
+  void mla_attend_slice(const MlaAttendSliceArgs& args) override;
+
+  void gqa_attend(const GqaAttendArgs& args) override;
+
+ private:
+  bool use_sm90_;
+};
+
+}  // namespace moat::gpu
