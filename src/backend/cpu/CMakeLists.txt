@@ -1,0 +1,1 @@
+moat_library(cpu moat_ops)
