@@ -1,0 +1,57 @@
+#pragma once
+
+#include <vector>
+
+#include "ops/probe/case.h"
+
+namespace moat::probe {
+
+inline constexpr Activation kSitu{4, 25};
+inline constexpr Activation kSilu{};
+
+struct LinearShape {
+  int32_t rows = 1;
+  int32_t inputs = 0;
+  int32_t outputs = 0;
+  bool f32_out = false;
+  bool accumulate = false;
+  int32_t padding_rows = 0;  // of `rows`
+};
+Case linear_case(const LinearShape& shape);
+// They share the input of the first.
+Case linears_case(const std::vector<LinearShape>& shapes);
+
+Case gather_rows_case(int32_t rows, int32_t width);
+
+struct RmsNormShape {
+  int32_t rows = 1;
+  int32_t width = 0;
+  int32_t first_column = 0;
+  int32_t kept = 0;  // columns; with 0, all are normalised in place
+};
+Case rms_norm_case(const RmsNormShape& shape);
+
+Case glu_case(int32_t rows, int32_t width, Activation activation);
+
+struct GluNormLinearShape {
+  int32_t rows = 1;
+  int32_t glu_width = 0;
+  int32_t norm_width = 0;
+  int32_t norm_kept = 0;  // its last columns, which the product takes
+  int32_t outputs = 0;
+  Activation activation = kSitu;
+  bool norm_first = false;  // in the product's input
+};
+Case glu_norm_linear_case(const GluNormLinearShape& shape);
+
+struct ResidualShape {
+  int32_t rows = 1;
+  int32_t width = 0;
+  int32_t blocks = 0;
+  bool starts_sum = false;
+  bool taps = false;
+  int32_t padding_rows = 0;  // of `rows`
+};
+Case residual_case(const ResidualShape& shape);
+
+}  // namespace moat::probe
