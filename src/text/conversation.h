@@ -21,6 +21,13 @@ struct ChatMessage {
   std::vector<ToolCall> tool_calls;
   std::string tool_call_id;  // the call that a tool's result answers
   std::string tools_json;    // the tools that a system message adds; empty if none
+
+  bool has_content() const {
+    for (const std::string& part : content) {
+      if (!part.empty()) return true;
+    }
+    return false;
+  }
 };
 
 enum class ThinkingEffort { kOff, kLow, kHigh, kMax };

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <nlohmann/json_fwd.hpp>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -12,6 +13,12 @@ inline constexpr int kMaxJsonDepth = 128;
 // than kMaxJsonDepth, so code that recurses over the result is safe. An integer too large for 64 bits is kept as a
 // binary value that holds its digits: is_number() is false for it.
 nlohmann::json parse_json(std::string_view text);
+
+// Whether `text` is one JSON value, of any depth.
+bool is_valid_json(std::string_view text);
+
+// The text that a JSON string, quotes included, stands for. Absent if it is malformed.
+std::optional<std::string> unquote_json(std::string_view quoted);
 
 // As Python's json.dumps prints it with sorted keys, no spaces and no ASCII escapes.
 std::string canonical_json(const nlohmann::json& value);

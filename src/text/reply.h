@@ -26,7 +26,7 @@ class ReplyParser {
   // Appends what the token completes. Stop tokens may be pushed or left out.
   virtual void push(TokenId token, std::vector<ReplyEvent>& events) = 0;
 
-  // Appends what was held back. A call that was cut off gets no kCallEnd, and its arguments stay unfinished.
+  // Appends the text that was held back. A call that was cut off gets no kCallEnd, and its arguments stay unfinished.
   virtual void finish(std::vector<ReplyEvent>& events) = 0;
 };
 
@@ -39,5 +39,8 @@ struct Reply {
 
   void add(const ReplyEvent& event);
 };
+
+// 96 random bits, since clients key results by id across turns and servers.
+std::string new_call_id();
 
 }  // namespace moat

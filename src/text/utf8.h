@@ -1,5 +1,7 @@
 #pragma once
 
+#include <bit>
+#include <cstdint>
 #include <string>
 #include <string_view>
 
@@ -20,6 +22,16 @@ class Utf8Decoder {
 
 bool is_valid_utf8(std::string_view bytes);
 std::string to_valid_utf8(std::string_view bytes);
+
+// Reads the character of valid `text` that starts at `position`, and moves past it.
+inline char32_t read_code_point(std::string_view text, size_t& position) {
+  const auto lead = static_cast<uint8_t>(text[position++]);
+  if (lead < 0x80) return lead;
+  const int size = std::countl_one(lead);
+  char32_t code_point = lead & (0x7f >> size);
+  for (int i = 1; i < size; ++i) code_point = code_point << 6 | (text[position++] & 0x3f);
+  return code_point;
+}
 
 // A user's text made fit for an error message: short, valid, on one line and in quotes.
 std::string quoted_excerpt(std::string_view text);

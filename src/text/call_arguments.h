@@ -1,0 +1,20 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace moat {
+
+struct CallArgument {
+  std::string key;
+  std::string_view type;  // string, number, boolean, null, object or array
+  std::string value;      // a string's decoded text, or any other value's source text
+};
+
+// The members of a JSON object in their order, duplicates included. Absent if `text` does not start with an object.
+// As in Moonshot's encoder, strings may hold raw control characters, and text after the object is ignored.
+std::optional<std::vector<CallArgument>> split_call_arguments(std::string_view text);
+
+}  // namespace moat

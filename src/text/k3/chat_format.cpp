@@ -1,0 +1,45 @@
+#include "text/k3/chat_format.h"
+
+#include "text/k3/prompt.h"
+#include "text/k3/reply_parser.h"
+
+namespace moat::k3 {
+namespace {
+
+class Format final : public ChatFormat {
+ public:
+  Format(std::shared_ptr<const Tokenizer> tokenizer, const Markers& markers)
+      : tokenizer_(std::move(tokenizer)), markers_(markers) {}
+
+  std::vector<TokenId> render(const Conversation& conversation) const override {
+    return render_prompt(*tokenizer_, markers_, conversation);
+  }
+
+  std::unique_ptr<ReplyParser> make_parser(const Conversation& conversation) const override {
+    return make_reply_parser(*tokenizer_, markers_, reply_channel(conversation));
+  }
+
+  // [EOS] is not how a turn ends, but nothing of use follows it.
+  std::vector<TokenId> stop_tokens() const override {
+    std::vector<TokenId> tokens = {markers_.end_of_message};
+    if (const std::optional<TokenId> eos = tokenizer_->find_control("[EOS]")) tokens.push_back(*eos);
+    return tokens;
+  }
+
+ private:
+  std::shared_ptr<const Tokenizer> tokenizer_;
+  Markers markers_;
+};
+
+}  // namespace
+
+std::unique_ptr<ChatFormat> make_chat_format(std::shared_ptr<const Tokenizer> tokenizer) {
+  const std::optional<TokenId> open = tokenizer->find_control("<|open|>");
+  const std::optional<TokenId> close = tokenizer->find_control("<|close|>");
+  const std::optional<TokenId> separator = tokenizer->find_control(kSeparatorSpelling);
+  const std::optional<TokenId> end_of_message = tokenizer->find_control("<|end_of_msg|>");
+  if (!open || !close || !separator || !end_of_message) return nullptr;
+  return std::make_unique<Format>(std::move(tokenizer), Markers{*open, *close, *separator, *end_of_message});
+}
+
+}  // namespace moat::k3
