@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backend/gpu/cuda/blas.h"
 #include "backend/gpu/portable/portable_ops.h"
 
 namespace moat::gpu {
@@ -20,6 +21,7 @@ class CudaOps final : public PortableOps {
   void linear(const LinearArgs& args) override;
   void linears(std::span<const LinearArgs> products) override;
   void glu_norm_linear(const GluArgs& glu_part, const RmsNormArgs& norm_part, const LinearArgs& product) override;
+  void residual(const ResidualArgs& args) override;
 
   void pack_experts(const PackExpertsArgs& args) override;
   void experts(const ExpertsArgs& args) override;
@@ -36,6 +38,7 @@ class CudaOps final : public PortableOps {
 
  private:
   bool use_sm90_;
+  std::unique_ptr<Blas> blas_ = open_blas(gpu());
 };
 
 }  // namespace moat::gpu

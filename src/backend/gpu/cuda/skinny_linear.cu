@@ -1,0 +1,308 @@
+// A block owns an equal share of the weights' rows, to the row, so every SM reads the same bytes whatever the shape.
+// It streams them through a ring in shared memory, a range of columns to a stage, with the same columns of the input
+// below them. The ring is as large as the SM allows and is filled before the previous kernel ends: the memory would
+// otherwise idle through the norms and collectives between two products, and most of a layer's weights fit.
+// The warps divide each stage's columns, and add up their sums at the end.
+#include <algorithm>
+
+#include "backend/gpu/cuda/ptx.h"
+#include "backend/gpu/cuda/skinny_linear.h"
+#include "backend/gpu/portable/linear_output.h"
+#include "ops/ops.h"
+
+namespace moat::gpu {
+namespace {
+
+constexpr int kWarps = 8;
+constexpr int kThreads = kWarps * kWarpSize;
+constexpr int kWarpColumns = 32;
+constexpr int kPassColumns = kWarps * kWarpColumns;  // also what a warp copies with one instruction
+constexpr int kMaxWeightTiles = 4;
+constexpr int kMaxWeightRows = 16 * kMaxWeightTiles;
+constexpr int kMaxTokens = 32;
+constexpr int kMinStages = 2;
+constexpr int kMaxStages = 10;
+constexpr int kSumsPitch = kMaxWeightRows + 4;  // against bank conflicts
+
+constexpr int kSpareSharedBytes = 20 * 1024;  // lets the small kernels on either side share the SM
+constexpr int kStageBytesGoal = 28 * 1024;
+constexpr int kL2PrefetchBytes = 64 * 1024;  // for each SM, beyond its ring
+
+struct Plan {
+  LinearArgs products[Ops::kMaxSharedInputLinears];
+  Matrix<const Bf16> weight;  // of all products
+  int32_t block_rows = 0;
+  int32_t block_tokens = 0;
+  int32_t stage_columns = 0;
+  int32_t stages = 0;
+  int32_t prefetch_columns = 0;
+
+  MOAT_HOST_DEVICE int pitch() const { return stage_columns + kVectorValues; }  // against bank conflicts
+  MOAT_HOST_DEVICE int stage_values() const { return (block_rows + block_tokens) * pitch(); }
+  MOAT_HOST_DEVICE int steps() const { return ceil_div(weight.cols, stage_columns); }
+
+  __device__ Bf16* weight_stage(int stage) const { return dynamic_shared<Bf16>() + stage * stage_values(); }
+  __device__ Bf16* input_stage(int stage) const { return weight_stage(stage) + block_rows * pitch(); }
+
+  // Columns past the last become zeros.
+  __device__ void copy(Bf16* target, Matrix<const Bf16> source, int step) const {
+    for (int offset = lane_index() * kVectorValues; offset < stage_columns; offset += kPassColumns) {
+      const int column = step * stage_columns + offset;
+      const bool is_inside = column < source.cols;
+      const Bf16* from = &source.at(warp_index(), is_inside ? column : 0);
+      Bf16* to = target + warp_index() * pitch() + offset;
+      for (int row = warp_index(); row < source.rows; row += kWarps) {
+        cp_async(to, from, is_inside);
+        from += kWarps * source.stride;
+        to += kWarps * pitch();
+      }
+    }
+  }
+};
+
+template <int kMost>
+__device__ __forceinline__ void cp_async_wait_at_most(int pending) {
+  if constexpr (kMost > 0) {
+    if (pending < kMost) return cp_async_wait_at_most<kMost - 1>(pending);
+  }
+  cp_async_wait<kMost>();
+}
+
+struct StoredInput {
+  __device__ void prefetch() const {}
+  __device__ void fill_ring(const Plan& plan, Matrix<const Bf16> input) const {
+    for (int stage = 0; stage < plan.stages; ++stage) plan.copy(plan.input_stage(stage), input, stage);
+  }
+};
+
+// Every block makes the whole input for itself, which takes less time than two more launches. The ring holds all of it.
+struct GluNormInput {
+  static constexpr int kOwnVectors = 5;
+  static constexpr int kMaxColumns = kOwnVectors * kWarpSize * kVectorValues;
+
+  GluArgs glu;
+  RmsNormArgs norm;
+  int32_t token_warps = 0;
+
+  __device__ void prefetch() const {
+    if (threadIdx.x == 0) prefetch_l2(norm.weight + norm.first_column, norm.out.cols * sizeof(Bf16));
+  }
+
+  __device__ void fill_ring(const Plan& plan, Matrix<const Bf16> input) const {
+    __shared__ float warp_squares[kWarps];
+    const int token = warp_index() / token_warps;
+    const bool has_token = token < input.rows;
+    const int step = token_warps * kWarpSize * kVectorValues;
+    const int first = threadIdx.x * kVectorValues - token * step;
+
+    uint4 left[kOwnVectors] = {};
+    uint4 right[kOwnVectors] = {};
+#pragma unroll
+    for (int i = 0; i < kOwnVectors; ++i) {
+      const int column = first + i * step;
+      if (!has_token || column >= input.cols) continue;
+      const bool is_glu = column < glu.out.cols;
+      const int norm_column = norm.first_column + column - glu.out.cols;
+      left[i] = load16(is_glu ? &glu.gate.at(token, column) : &norm.input.at(token, norm_column));
+      right[i] = load16(is_glu ? &glu.up.at(token, column) : norm.weight + norm_column);
+    }
+    const float squares = warp_sum(has_token ? sum_squares(norm.input.row(token), first, step) : 0.0F);
+    if (lane_index() == 0) warp_squares[warp_index()] = squares;
+    __syncthreads();
+    if (!has_token) return;
+
+    float total = 0;
+    for (int i = 0; i < token_warps; ++i) total += warp_squares[token * token_warps + i];
+    const float scale = rsqrtf(total / norm.input.cols + norm.epsilon);
+#pragma unroll
+    for (int i = 0; i < kOwnVectors; ++i) {
+      const int column = first + i * step;
+      if (column >= round_up(input.cols, kPassColumns)) break;
+      Float8 values = unpack_bf16(left[i]);
+      const Float8 others = unpack_bf16(right[i]);
+      if (column < glu.out.cols) {
+#pragma unroll
+        for (int j = 0; j < kVectorValues; ++j) values[j] = fast_activation(glu.activation, values[j], others[j]);
+      } else if (column < input.cols) {
+#pragma unroll
+        for (int j = 0; j < kVectorValues; ++j) values[j] *= scale * others[j];
+      }
+      store_float8(plan.input_stage(column / plan.stage_columns) + token * plan.pitch() + column % plan.stage_columns,
+                   values);
+    }
+  }
+
+  __device__ float sum_squares(const Bf16* row, int first, int step) const {
+    constexpr int kBatch = 7;  // loads in flight
+    float squares = 0;
+    for (; first < norm.input.cols; first += kBatch * step) {
+      uint4 bits[kBatch];
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) bits[i] = first + i * step < norm.input.cols ? load16(row + first + i * step) : uint4{};
+#pragma unroll
+      for (const uint4& vector : bits) squares = dot(unpack_bf16(vector), unpack_bf16(vector), squares);
+    }
+    return squares;
+  }
+};
+
+template <int kTokenTiles>
+struct Sums {
+  float values[kMaxWeightTiles][kTokenTiles][4] = {};
+
+  // Rows past the last repeat it, and their sums are dropped.
+  __device__ void add_stage(const Plan& plan, int stage, int columns, int rows, int tokens) {
+    const int lane = lane_index();
+    for (int column = warp_index() * kWarpColumns; column < columns; column += kPassColumns) {
+      uint32_t inputs[kTokenTiles][4];
+#pragma unroll
+      for (int j = 0; j < kTokenTiles; ++j) {
+        const int token = min(8 * j + lane % 8, tokens - 1);
+        ldmatrix(inputs[j], plan.input_stage(stage) + token * plan.pitch() + column + lane / 8 * 8);
+      }
+#pragma unroll
+      for (int i = 0; i < kMaxWeightTiles; ++i) {
+        if (16 * i >= rows) break;
+        const Bf16* row = plan.weight_stage(stage) + min(16 * i + lane % 16, rows - 1) * plan.pitch();
+#pragma unroll
+        for (int half = 0; half < 2; ++half) {
+          uint32_t weights[4];
+          ldmatrix(weights, row + column + 16 * half + lane / 16 * 8);
+#pragma unroll
+          for (int j = 0; j < kTokenTiles; ++j) mma_bf16(values[i][j], weights, inputs[j][2 * half], inputs[j][2 * half + 1]);
+        }
+      }
+    }
+  }
+
+  // As [warp][token][weight row].
+  __device__ void share(float* shared, int tokens) const {
+#pragma unroll
+    for (int j = 0; j < kTokenTiles; ++j) {
+#pragma unroll
+      for (int part = 0; part < 4; ++part) {
+        const int token = 8 * j + lane_index() % 4 * 2 + part % 2;
+        if (token >= tokens) continue;
+        float* target = shared + (warp_index() * tokens + token) * kSumsPitch + lane_index() / 4 + part / 2 * 8;
+#pragma unroll
+        for (int i = 0; i < kMaxWeightTiles; ++i) target[16 * i] = values[i][j][part];
+      }
+    }
+  }
+};
+
+__device__ void store_output(const Plan& plan, int token, int weight_row, float sum) {
+#pragma unroll
+  for (const LinearArgs& product : plan.products) {
+    if (weight_row >= 0 && weight_row < product.weight.rows) store_product(product, token, weight_row, sum);
+    weight_row -= product.weight.rows;
+  }
+}
+
+template <int kTokenTiles, typename Input>
+__global__ __launch_bounds__(kThreads, 2) void skinny_kernel(Plan plan, Input source) {
+  allow_next_kernel();
+  const int first_row = blockIdx.x * plan.block_rows;
+  const int first_token = blockIdx.y * plan.block_tokens;
+  const Matrix<const Bf16> all_input = plan.products[0].input;
+  const auto weight = plan.weight.row_range(first_row, min(plan.block_rows, plan.weight.rows - first_row));
+  const auto input = all_input.row_range(first_token, min(plan.block_tokens, all_input.rows - first_token));
+
+  source.prefetch();
+  for (int stage = 0; stage < plan.stages; ++stage) plan.copy(plan.weight_stage(stage), weight, stage);
+  if (plan.prefetch_columns > 0 && static_cast<int>(threadIdx.x) < weight.rows) {
+    prefetch_l2(&weight.at(threadIdx.x, plan.stages * plan.stage_columns), plan.prefetch_columns * sizeof(Bf16));
+  }
+  wait_for_previous_kernel();
+  source.fill_ring(plan, input);
+  cp_async_commit();
+  cp_async_wait<0>();
+  __syncthreads();
+
+  Sums<kTokenTiles> sums;
+  const int steps = plan.steps();
+  for (int step = 0, stage = 0; step < steps; ++step) {
+    const int columns = min(plan.stage_columns, weight.cols - step * plan.stage_columns);
+    sums.add_stage(plan, stage, columns, weight.rows, input.rows);
+    if (plan.stages < steps) {
+      cp_async_wait_at_most<kMaxStages - 2>(plan.stages - 2);
+      __syncthreads();  // this stage is free, and the next has arrived
+      if (step + plan.stages < steps) {
+        plan.copy(plan.weight_stage(stage), weight, step + plan.stages);
+        plan.copy(plan.input_stage(stage), input, step + plan.stages);
+      }
+      cp_async_commit();
+    }
+    stage = stage + 1 == plan.stages ? 0 : stage + 1;
+  }
+
+  __syncthreads();
+  float* shared = dynamic_shared<float>();
+  sums.share(shared, input.rows);
+  __syncthreads();
+  const int row = threadIdx.x % kMaxWeightRows;
+  if (row >= weight.rows) return;
+  for (int token = threadIdx.x / kMaxWeightRows; token < input.rows; token += kThreads / kMaxWeightRows) {
+    float sum = 0;
+#pragma unroll
+    for (int warp = 0; warp < kWarps; ++warp) sum += shared[(warp * input.rows + token) * kSumsPitch + row];
+    store_output(plan, first_token + token, first_row + row, sum);
+  }
+}
+
+Plan make_plan(const Gpu& gpu, std::span<const LinearArgs> products) {
+  Plan plan{.weight = products[0].weight};
+  std::ranges::copy(products, plan.products);
+  for (const LinearArgs& product : products.subspan(1)) plan.weight.rows += product.weight.rows;
+  const int tokens = products[0].input.rows;
+  plan.block_tokens = std::min(tokens, kMaxTokens);
+
+  // When one block to an SM is too few, two share it, so that one streams while the other starts or ends.
+  const int sms = std::max(gpu.sm_count / ceil_div(tokens, kMaxTokens), 1);
+  const int waves = ceil_div(plan.weight.rows, sms * kMaxWeightRows);
+  const int resident = waves == 1 ? 1 : 2;
+  plan.block_rows = ceil_div(plan.weight.rows, sms * round_up(waves, resident));
+
+  const int pass_bytes = (plan.block_rows + plan.block_tokens) * kPassColumns * int{sizeof(Bf16)};
+  const int passes = std::clamp(kStageBytesGoal / resident / pass_bytes, 1, ceil_div(plan.weight.cols, kPassColumns));
+  plan.stage_columns = passes * kPassColumns;
+  const int ring_values = (gpu.max_shared_bytes - kSpareSharedBytes) / resident / int{sizeof(Bf16)};
+  plan.stages = std::min(std::clamp(ring_values / plan.stage_values(), kMinStages, kMaxStages), plan.steps());
+
+  const int prefetch_values = kL2PrefetchBytes / resident / int{sizeof(Bf16)};
+  plan.prefetch_columns = std::min(prefetch_values / plan.block_rows / kPassColumns * kPassColumns,
+                                   plan.weight.cols - plan.stages * plan.stage_columns);
+  return plan;
+}
+
+LaunchShape launch_shape(const Plan& plan) {
+  const int ring_bytes = plan.stages * plan.stage_values() * int{sizeof(Bf16)};
+  const int sums_bytes = kWarps * plan.block_tokens * kSumsPitch * int{sizeof(float)};
+  return {.grid = {ceil_div(plan.weight.rows, plan.block_rows), ceil_div(plan.products[0].input.rows, plan.block_tokens)},
+          .block = {kThreads},
+          .shared_bytes = std::max(ring_bytes, sums_bytes)};
+}
+
+}  // namespace
+
+void skinny_linears(const Gpu& gpu, std::span<const LinearArgs> products) {
+  const Plan plan = make_plan(gpu, products);
+  const auto kernel = plan.block_tokens <= 8    ? skinny_kernel<1, StoredInput>
+                      : plan.block_tokens <= 16 ? skinny_kernel<2, StoredInput>
+                                                : skinny_kernel<4, StoredInput>;
+  launch(gpu, kernel, launch_shape(plan), plan, {});
+}
+
+bool try_skinny_glu_norm_linear(const Gpu& gpu, const GluArgs& glu_part, const RmsNormArgs& norm_part,
+                                const LinearArgs& product) {
+  const Matrix<const Bf16> input = product.input;
+  const bool is_side_by_side = glu_part.out.data == input.data && norm_part.out.data == input.data + glu_part.out.cols &&
+                               glu_part.out.cols + norm_part.out.cols == input.cols;
+  if (!is_side_by_side || input.rows > kWarps || input.cols > GluNormInput::kMaxColumns) return false;
+  const Plan plan = make_plan(gpu, {&product, 1});
+  if (plan.stages < plan.steps()) return false;
+  launch(gpu, skinny_kernel<1, GluNormInput>, launch_shape(plan), plan, {glu_part, norm_part, kWarps / input.rows});
+  return true;
+}
+
+}  // namespace moat::gpu

@@ -1,0 +1,142 @@
+#include <algorithm>
+
+#include "backend/gpu/portable/expert_groups.h"
+#include "backend/gpu/portable/kernel.h"
+
+namespace moat::gpu {
+namespace {
+
+constexpr int kSlicePairs = 4096;
+constexpr int kCombineThreads = 64;
+
+// The sum over the threads before this one.
+__device__ int64_t block_sum_before(int64_t value, int64_t& total) {
+  __shared__ int64_t warp_totals[kMaxBlockWarps];
+  const int64_t through_lane = warp_prefix_sum(value);
+  if (lane_index() == kWarpSize - 1) warp_totals[warp_index()] = through_lane;
+  __syncthreads();
+  const int warps = blockDim.x / kWarpSize;
+  const int64_t own = lane_index() < warps ? warp_totals[lane_index()] : 0;
+  const int64_t through_warp = warp_prefix_sum(own);
+  total = shuffle(through_warp, kWarpSize - 1);
+  return shuffle(through_warp - own, warp_index()) + through_lane - value;
+}
+
+// A counting sort, with a thread for each expert. Every block counts all pairs and places one slice of them, which
+// costs less than a second launch to share the counts.
+__global__ __launch_bounds__(kMaxExperts) void group_kernel(ExpertsArgs args, ExpertWork work) {
+  __shared__ int32_t counts[kMaxExperts];
+  __shared__ int32_t places[kMaxExperts];  // at first, the counts in earlier slices
+  const int expert = threadIdx.x;
+  const std::byte* weights = expert < args.expert_count ? args.experts[expert] : nullptr;
+  counts[expert] = 0;
+  places[expert] = 0;
+  begin_kernel();
+  __syncthreads();
+
+  const int chosen = args.ids.cols;
+  const int pairs = args.ids.rows * chosen;
+  const int slice_first = blockIdx.x * kSlicePairs;
+  const bool is_dense = args.ids.stride == chosen;
+  const auto id_of = [&](int pair) { return is_dense ? args.ids.data[pair] : args.ids.at(pair / chosen, pair % chosen); };
+  constexpr int kBatch = 8;  // loads in flight
+  for (int first = threadIdx.x; first < pairs; first += kBatch * blockDim.x) {
+    int32_t ids[kBatch];
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) {
+      const int pair = first + i * blockDim.x;
+      ids[i] = pair < pairs ? id_of(pair) : kNone;
+    }
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) {
+      const int pair = first + i * blockDim.x;
+      if (is_expert(args, ids[i])) atomicAdd(pair < slice_first ? &places[ids[i]] : &counts[ids[i]], 1);
+    }
+  }
+  __syncthreads();
+
+  const int count = counts[expert] + places[expert];
+  const int groups = ceil_div(count, work.group_capacity);
+  int64_t totals = 0;
+  const int64_t before = block_sum_before((int64_t{groups} << 32) + count, totals);
+  const auto first_place = static_cast<int32_t>(before);
+  places[expert] += first_place;
+  __syncthreads();
+
+  for (int pair = slice_first + threadIdx.x; pair < min(pairs, slice_first + kSlicePairs); pair += blockDim.x) {
+    const int32_t id = id_of(pair);
+    if (is_expert(args, id)) work.pairs[atomicAdd(&places[id], 1)] = pair;
+  }
+  if (blockIdx.x != 0) return;
+
+  // Groups of one expert are about equal, so that none fetches the weights for a few pairs.
+  const int size = count > 0 ? round_up(ceil_div(count, groups), 8) : 0;
+  for (int i = 0; i < groups; ++i) {
+    work.groups[(before >> 32) + i] = {weights, first_place + i * size, min(size, count - i * size)};
+  }
+  for (int i = (totals >> 32) + threadIdx.x; i < work.max_groups; i += blockDim.x) work.groups[i] = {};
+}
+
+__global__ void combine_kernel(ExpertsArgs args, Matrix<const Bf16> outputs) {
+  begin_kernel();
+  const int row = blockIdx.x;
+  const int column = (blockIdx.y * kCombineThreads + threadIdx.x) * kVectorValues;
+  if (column >= args.out.cols) return;
+  const int chosen = args.ids.cols;
+  constexpr int kBatch = 16;
+  Float8 sums{};
+  for (int first = 0; first < chosen; first += kBatch) {
+    // Outputs that nothing wrote are loaded too, so that no load waits for an id.
+    uint4 bits[kBatch];
+    int32_t ids[kBatch];
+    float weights[kBatch];
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) {
+      const int choice = min(first + i, chosen - 1);
+      bits[i] = load16(&outputs.at(row * chosen + choice, column));
+      ids[i] = args.ids.at(row, choice);
+      weights[i] = args.weights.at(row, choice);
+    }
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) {
+      const bool is_used = first + i < chosen && is_expert(args, ids[i]);
+      const Float8 values = unpack_bf16(bits[i]);
+#pragma unroll
+      for (int j = 0; j < kVectorValues; ++j) sums[j] = is_used ? fmaf(weights[i], values[j], sums[j]) : sums[j];
+    }
+  }
+  store_float8(&args.out.at(row, column), sums);
+}
+
+template <typename T>
+T* take(std::byte*& free, int64_t count) {
+  T* data = reinterpret_cast<T*>(free);
+  free += round_up(count * int64_t{sizeof(T)}, 256);
+  return data;
+}
+
+}  // namespace
+
+ExpertWork lay_out_expert_work(const ExpertsArgs& args, int32_t group_capacity, std::byte* scratch) {
+  const int32_t pairs = args.ids.rows * args.ids.cols;
+  const int32_t experts = std::min(pairs, args.expert_count);
+  const int32_t max_groups = experts + (pairs - experts) / group_capacity;
+  return {.groups = take<ExpertGroup>(scratch, max_groups),
+          .max_groups = max_groups,
+          .group_capacity = group_capacity,
+          .pairs = take<int32_t>(scratch, pairs),
+          .activated = dense_matrix(take<Bf16>(scratch, int64_t{pairs} * args.shape.inner), pairs, args.shape.inner),
+          .outputs = dense_matrix(take<Bf16>(scratch, int64_t{pairs} * args.shape.width), pairs, args.shape.width)};
+}
+
+void group_pairs(const Gpu& gpu, const ExpertsArgs& args, const ExpertWork& work) {
+  const int threads = std::max(round_up(args.expert_count, kWarpSize), 256);
+  launch(gpu, group_kernel, {.grid = {ceil_div(work.outputs.rows, kSlicePairs)}, .block = {threads}}, args, work);
+}
+
+void combine_pairs(const Gpu& gpu, const ExpertsArgs& args, const ExpertWork& work) {
+  const Extent grid{args.out.rows, ceil_div(args.out.cols, kCombineThreads * kVectorValues)};
+  launch(gpu, combine_kernel, {.grid = grid, .block = {kCombineThreads}}, args, work.outputs);
+}
+
+}  // namespace moat::gpu

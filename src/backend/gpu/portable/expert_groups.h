@@ -1,0 +1,40 @@
+#pragma once
+
+#include "backend/gpu/gpu.h"
+#include "ops/experts.h"
+
+// The first and last steps of the routed experts, around whichever kernels take their products. A pair is one row with
+// one of its experts, numbered row * chosen + choice.
+namespace moat::gpu {
+
+// Pairs that share an expert. An expert with many has several groups.
+struct alignas(16) ExpertGroup {
+  const std::byte* expert;
+  int32_t first;  // in ExpertWork::pairs
+  int32_t count;  // zero past the last group
+};
+
+// What the steps hand to one another, all in scratch memory.
+struct ExpertWork {
+  ExpertGroup* groups = nullptr;
+  int32_t max_groups = 0;
+  int32_t group_capacity = 0;  // pairs, a multiple of 8
+  int32_t* pairs = nullptr;    // sorted by expert, and in any order within one, which changes no result
+  Matrix<Bf16> activated;      // in the order of `pairs`
+  Matrix<Bf16> outputs;        // by pair, before its weight is applied
+};
+
+MOAT_HOST_DEVICE inline bool is_expert(const ExpertsArgs& args, int32_t id) {
+  return id >= 0 && id < args.expert_count;
+}
+
+// `scratch` has the size that experts_scratch_bytes gives.
+ExpertWork lay_out_expert_work(const ExpertsArgs& args, int32_t group_capacity, std::byte* scratch);
+
+// Fills `groups` and `pairs`.
+void group_pairs(const Gpu& gpu, const ExpertsArgs& args, const ExpertWork& work);
+
+// Adds each row's weighted outputs in the order of its choices.
+void combine_pairs(const Gpu& gpu, const ExpertsArgs& args, const ExpertWork& work);
+
+}  // namespace moat::gpu
