@@ -1,0 +1,1 @@
+moat_test(text moat_text)
