@@ -1,0 +1,316 @@
+#include "backend/gpu/cuda/kda_chunk.h"
+
+// A block prepares one head of one chunk. Each warp takes a band of channels, and each thread four tokens of four
+// channels. The decay projection's rows and columns are ordered so that its result lands in just those threads; the
+// convolution and most of the running sum then stay inside a thread.
+namespace moat::gpu::kda {
+namespace {
+
+constexpr int kThreads = kBands * kWarpSize;
+
+using Patch = Float4[4];  // [token][channel]
+
+struct Shared {
+  TokenRows keys;
+  TokenRows queries;
+  TokenRows grown_keys;                           // K e^-G
+  alignas(16) float squares[2][kBands][kChunkTokens];  // of queries and keys
+  alignas(16) float lower[kChunkTokens][kChunkTokens];
+  alignas(16) float beta[kChunkTokens];
+  int32_t sequence;
+};
+
+// What a block works on.
+struct Place {
+  const KdaArgs& args;
+  Sequence sequence;
+  int head;
+  int first_token;  // in the sequence
+  int tokens;
+
+  // Past the end, the last token stands in, since other rows may hold NaN.
+  __device__ __forceinline__ int clamped(int token) const { return first_token + min(token, tokens - 1); }
+  __device__ __forceinline__ int row(int token) const { return sequence.first_row + clamped(token); }
+};
+
+__device__ __forceinline__ int own_channel() { return warp_index() * kBandColumns + 4 * quad(); }
+__device__ __forceinline__ int own_token() { return 4 * quad_lane(); }
+
+__device__ __forceinline__ int find_sequence(const KdaArgs& args, int slot, Shared& shared) {
+  if (threadIdx.x == 0) shared.sequence = kNone;
+  __syncthreads();
+  for (int i = static_cast<int>(threadIdx.x); i < args.sequences.count; i += kThreads) {
+    const Sequence& sequence = args.sequences.entries[i];
+    const int chunk = slot - first_chunk_slot(args, i);
+    if (chunk >= 0 && chunk * kChunkTokens < sequence.rows) shared.sequence = i;
+  }
+  __syncthreads();
+  return shared.sequence;
+}
+
+using ConvInputs = uint2[kWindow + 4];
+
+__device__ __forceinline__ void fetch_inputs(const Place& place, ConvInputs (&inputs)[kParts]) {
+  const KdaArgs& args = place.args;
+#pragma unroll
+  for (int i = 0; i < kWindow + 4; ++i) {
+    const int token = place.clamped(own_token() - kWindow + i);
+    if (i >= kWindow || token >= 0) {
+      const Bf16* row = &args.qkv.at(place.sequence.first_row + token, qkv_column(args, 0, place.head, own_channel()));
+#pragma unroll
+      for (int part = 0; part < kParts; ++part) inputs[part][i] = load4(row + qkv_column(args, part, 0, 0));
+    } else {
+#pragma unroll
+      for (int part = 0; part < kParts; ++part) {
+        inputs[part][i] = conv_input(args, place.sequence, token, part, place.head, own_channel());
+      }
+    }
+  }
+}
+
+__device__ __forceinline__ void convolve_patch(const Place& place, int part, const ConvInputs& inputs, Patch& out) {
+  const float* weights = place.args.weights.conv + qkv_column(place.args, part, place.head, own_channel()) * kKdaTaps;
+  Float4 taps[4];
+  Float4 wide[kWindow + 4];
+#pragma unroll
+  for (int c = 0; c < 4; ++c) taps[c] = load4(weights + c * kKdaTaps);
+#pragma unroll
+  for (int i = 0; i < kWindow + 4; ++i) wide[i] = widen(inputs[i]);
+#pragma unroll
+  for (int t = 0; t < 4; ++t) out[t] = convolve(&wide[t], taps);
+}
+
+__device__ __forceinline__ void project_decay(const Place& place, Patch& f) {
+  const KdaWeights& weights = place.args.weights;
+  const int channel = place.head * kKdaDim + own_channel();
+  const Float4 bias = load4(weights.decay_bias + channel);
+  float sums[2][2][4];  // [pair of channels][half of the tokens]
+#pragma unroll
+  for (int i = 0; i < 16; ++i) sums[i / 8][i / 4 % 2][i % 4] = bias[i / 8 * 2 + i % 4 / 2];
+#pragma unroll
+  for (int band = 0; band < kBands; ++band) {
+    uint4 rows[4];
+#pragma unroll
+    for (int c = 0; c < 4; ++c) rows[c] = load16(weights.decay_weight + (channel + c) * kKdaDim + band_column(band));
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const uint4 input = load16(&place.args.decay_input.at(place.row(token_of(half, quad())), band_column(band)));
+      mma_band(sums[0][half], rows[0], rows[1], input);
+      mma_band(sums[1][half], rows[2], rows[3], input);
+    }
+  }
+#pragma unroll
+  for (int t = 0; t < 4; ++t) {
+#pragma unroll
+    for (int c = 0; c < 4; ++c) f[t][c] = sums[c / 2][t / 2][c % 2 * 2 + t % 2];
+  }
+}
+
+// Turns f into G / ln 2, and returns that of the last token.
+__device__ __forceinline__ Float4 sum_decays(const Place& place, Patch& g) {
+  const KdaWeights& weights = place.args.weights;
+  const float rate = fast_exp(weights.a_log[place.head]);
+  Float4 total;
+#pragma unroll
+  for (int c = 0; c < 4; ++c) {
+    float own = 0;
+#pragma unroll
+    for (int t = 0; t < 4; ++t) {
+      own += bounded_log2_decay(g[t][c], rate, own_token() + t < place.tokens ? weights.decay_bound : 0.0F);
+      g[t][c] = own;
+    }
+    const float neighbour = shuffle_xor(own, 1);
+    const float other_pair = shuffle_xor(own + neighbour, 2);
+    const float before = (quad_lane() % 2 == 1 ? neighbour : 0.0F) + (quad_lane() >= 2 ? other_pair : 0.0F);
+#pragma unroll
+    for (int t = 0; t < 4; ++t) g[t][c] += before;
+    total[c] = own + neighbour + other_pair;
+  }
+  return total;
+}
+
+__device__ __forceinline__ void share_squares(const Patch& patch, float (&squares)[kBands][kChunkTokens]) {
+  const float sum = scatter_sums<4>(
+      {{dot(patch[0], patch[0]), dot(patch[1], patch[1]), dot(patch[2], patch[2]), dot(patch[3], patch[3])}});
+  if (quad() % 2 == 0) squares[warp_index()][own_token() + quad() / 2] = sum;
+}
+
+__device__ __forceinline__ void normalize(Patch& patch, const float (&squares)[kBands][kChunkTokens], float length) {
+  Float4 sums = load4(&squares[0][own_token()]);
+#pragma unroll
+  for (int band = 1; band < kBands; ++band) {
+    const Float4 part = load4(&squares[band][own_token()]);
+#pragma unroll
+    for (int t = 0; t < 4; ++t) sums[t] += part[t];
+  }
+#pragma unroll
+  for (int t = 0; t < 4; ++t) patch[t] = scaled(patch[t], length * inverse_length(sums[t]));
+}
+
+__device__ __forceinline__ void store_token(TokenRows& rows, int t, const Float4& values) {
+  uint4& piece = rows[warp_index()][t / 2][4 * (2 * quad_lane() + t % 2) + quad() / 2];
+  reinterpret_cast<uint2*>(&piece)[quad() % 2] = narrow(values);
+}
+
+__device__ __forceinline__ void store_values(const Patch& v, Chunk& chunk) {
+  uint4* slice = chunk.values[own_channel() / kSliceValues];
+#pragma unroll
+  for (int c = 0; c < 4; c += 2) {
+    slice[2 * (own_channel() % kSliceValues + c) + quad_lane()] = {
+        pack_bf16(v[0][c], v[0][c + 1]), pack_bf16(v[1][c], v[1][c + 1]), pack_bf16(v[2][c], v[2][c + 1]),
+        pack_bf16(v[3][c], v[3][c + 1])};
+  }
+}
+
+__device__ __forceinline__ void store_decayed(const Patch& queries, Patch& keys, const Patch& g, const Float4& total,
+                                              Shared& shared, ChunkKeys& out) {
+  Float4 decay;
+#pragma unroll
+  for (int c = 0; c < 4; ++c) decay[c] = fast_exp2(total[c]);
+  if (quad_lane() == 0) store4(&out.decay[own_channel()], decay);
+#pragma unroll
+  for (int t = 0; t < 4; ++t) {
+    Float4 query, key, grown_key;
+#pragma unroll
+    for (int c = 0; c < 4; ++c) {
+      const float factor = fast_exp2(g[t][c]);
+      query[c] = queries[t][c] * factor;
+      key[c] = keys[t][c] * factor;
+      grown_key[c] = keys[t][c] * fast_reciprocal(factor);
+      keys[t][c] = grown_key[c] * decay[c];
+    }
+    store_token(shared.queries, t, query);
+    store_token(shared.keys, t, key);
+    store_token(shared.grown_keys, t, grown_key);
+  }
+#pragma unroll
+  for (int c = 0; c < 4; c += 2) {
+    out.final_keys[warp_index()][c / 2][lane_index()] = {
+        pack_bf16(keys[0][c], keys[1][c]), pack_bf16(keys[2][c], keys[3][c]), pack_bf16(keys[0][c + 1], keys[1][c + 1]),
+        pack_bf16(keys[2][c + 1], keys[3][c + 1])};
+  }
+}
+
+// lower(rows grown_keys^T): the lane's four columns of each half's row. Above the diagonal, products are huge.
+__device__ __forceinline__ void lower_products(const TokenRows& rows, const Shared& shared, Float4 (&out)[2]) {
+  float sums[2][4] = {};
+#pragma unroll
+  for (int band = 0; band < kBands; ++band) {
+    const uint4 low = rows[band][0][lane_index()];
+    const uint4 high = rows[band][1][lane_index()];
+#pragma unroll
+    for (int half = 0; half < 2; ++half) mma_band(sums[half], low, high, shared.grown_keys[band][half][lane_index()]);
+  }
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+#pragma unroll
+    for (int t = 0; t < 4; ++t) {
+      out[half][t] = own_token() + t <= token_of(half, quad()) ? sums[t / 2][2 * half + t % 2] : 0.0F;
+    }
+  }
+}
+
+__device__ __forceinline__ void store_attention(const Shared& shared, ChunkKeys& out) {
+  Float4 products[2];
+  lower_products(shared.queries, shared, products);
+  const uint2 low = narrow(products[0]);
+  const uint2 high = narrow(products[1]);
+  out.attention[lane_index()] = {low.x, low.y, high.x, high.y};
+}
+
+// Each lane finds a row of the inverse by substitution in fp32. Unlike a series of powers, that does not cancel.
+__device__ __forceinline__ void store_solver(Shared& shared, ChunkKeys& out) {
+  Float4 products[2];
+  lower_products(shared.keys, shared, products);
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    const int row = token_of(half, quad());
+    store4(&shared.lower[row][own_token()], scaled(products[half], shared.beta[row]));
+  }
+  sync_warp();
+  if (lane_index() >= kChunkTokens) return;
+  const int half = lane_index() % 2;
+  const int index = lane_index() / 2;
+  Float4 x[4];
+#pragma unroll
+  for (int j = 0; j < kChunkTokens; ++j) x[j / 4][j % 4] = j == token_of(half, index) ? 1.0F : 0.0F;
+#pragma unroll
+  for (int row = kChunkTokens - 1; row > 0; --row) {
+#pragma unroll
+    for (int run = 0; 4 * run < row; ++run) {
+      const Float4 entries = load4(&shared.lower[row][4 * run]);
+#pragma unroll
+      for (int j = 0; j < 4; ++j) {
+        if (4 * run + j < row) x[run][j] = fmaf(-x[row / 4][row % 4], entries[j], x[run][j]);
+      }
+    }
+  }
+#pragma unroll
+  for (int run = 0; run < 4; ++run) {
+    const Float4 beta = load4(&shared.beta[4 * run]);
+#pragma unroll
+    for (int j = 0; j < 4; ++j) x[run][j] *= beta[j];
+    reinterpret_cast<uint2*>(&out.solver[4 * index + run])[half] = narrow(x[run]);
+  }
+}
+
+__device__ __forceinline__ void copy_rows(TokenRows& to, const TokenRows& from) {
+#pragma unroll
+  for (int i = 0; i < 2 * kBands; ++i) to[i / 2][i % 2][lane_index()] = from[i / 2][i % 2][lane_index()];
+}
+
+__global__ void __launch_bounds__(kThreads, 4) prepare_kernel(const KdaArgs args, Chunk* chunks) {
+  __shared__ Shared shared;
+  begin_kernel();
+  const int slot = static_cast<int>(blockIdx.x);
+  const int head = static_cast<int>(blockIdx.y);
+  Chunk& chunk = chunks[int64_t{head} * chunk_slots(args) + slot];
+  const int index = find_sequence(args, slot, shared);
+  if (index == kNone) {
+    if (threadIdx.x == 0) chunk.rows = 0;
+    return;
+  }
+  const Sequence& sequence = args.sequences.entries[index];
+  const int first_token = (slot - first_chunk_slot(args, index)) * kChunkTokens;
+  const Place place = {args, sequence, head, first_token, min(kChunkTokens, sequence.rows - first_token)};
+
+  ConvInputs inputs[kParts];
+  fetch_inputs(place, inputs);
+  const int token = static_cast<int>(threadIdx.x % kChunkTokens);
+  const Bf16 beta = args.beta.at(place.row(token), head);
+  Patch g, queries, keys, values;
+  project_decay(place, g);
+  convolve_patch(place, kValue, inputs[kValue], values);
+  store_values(values, chunk);
+  convolve_patch(place, kQuery, inputs[kQuery], queries);
+  convolve_patch(place, kKey, inputs[kKey], keys);
+  share_squares(queries, shared.squares[kQuery]);
+  share_squares(keys, shared.squares[kKey]);
+  const Float4 total = sum_decays(place, g);
+  if (threadIdx.x < kChunkTokens) shared.beta[token] = token < place.tokens ? fast_sigmoid(to_float(beta)) : 0.0F;
+  if (threadIdx.x == 0) {
+    chunk.first_row = place.row(0);
+    chunk.rows = place.tokens;
+  }
+  __syncthreads();
+
+  normalize(queries, shared.squares[kQuery], kQueryScale);
+  normalize(keys, shared.squares[kKey], 1.0F);
+  store_decayed(queries, keys, g, total, shared, chunk.keys);
+  __syncthreads();
+
+  // The tasks rotate, so that the longest does not always fall to the same scheduler.
+  const int task = (warp_index() + slot) % kBands;
+  if (task == 0) store_solver(shared, chunk.keys);
+  if (task == 1) store_attention(shared, chunk.keys);
+  if (task == 2) copy_rows(chunk.keys.keys, shared.keys);
+  if (task == 3) copy_rows(chunk.keys.queries, shared.queries);
+}
+
+}  // namespace
+
+void prepare_chunks(const Gpu& gpu, const KdaArgs& args, Chunk* chunks) {
+  launch(gpu, prepare_kernel, {.grid = {chunk_slots(args), args.heads}, .block = {kThreads}}, args, chunks);
+}
+
+}  // namespace moat::gpu::kda

@@ -1,0 +1,272 @@
+#include <cfloat>
+
+#include "backend/gpu/portable/logit_summary.h"
+#include "backend/gpu/portable/portable_ops.h"
+
+// Top-k and top-p ask one question: counting down from the best logit, at which one does a sum of weights reach a
+// target? A block answers it for a row by radix selection. Weights are integers, so the order of the sums is no matter.
+//
+// Nearly always the answer is among the best few hundred logits. The nth best group maximum is a floor with at least n
+// logits at or above it, so the block first lists those in shared memory, and goes back to the row only if they fall
+// short. The list is a cache: answers are the same with or without it.
+namespace moat::gpu {
+namespace sampling {
+namespace {
+
+constexpr int kThreads = 1024;
+constexpr int kBinBits = 12;
+constexpr int kBins = 1 << kBinBits;
+constexpr int kThreadBins = kBins / kThreads;
+constexpr int kListSize = 7680;
+constexpr uint32_t kGuessedTokens = 256;  // that top-p and min-p will keep no more than
+
+// A probability of 1 as a weight. It leaves room for rounding.
+constexpr float kWholeMass = 4e9F;
+
+// Both ends are included.
+struct Range {
+  float low;
+  float high;
+
+  __device__ __forceinline__ bool holds(float logit) const { return logit >= low && logit <= high; }
+};
+
+struct Crossing {
+  float logit;
+  uint32_t sum;  // down to that logit, with its ties
+};
+
+// Where logits are read from. Groups whose maximum is below the range are skipped.
+struct Source {
+  const float* values;
+  int count;
+  const float* group_maxima = nullptr;
+
+  template <typename Visit>
+  __device__ __forceinline__ void for_each(Range range, Visit visit) const {
+    const int thread = static_cast<int>(threadIdx.x);
+    if (group_maxima == nullptr) {
+      for (int i = thread; i < count; i += kThreads) {
+        const float value = values[i];
+        if (range.holds(value)) visit(value);
+      }
+      return;
+    }
+    constexpr int kInFlight = 5;
+    for (int first = 4 * thread; first < count; first += 4 * kThreads * kInFlight) {
+      bool wanted[kInFlight];
+      float loaded[4 * kInFlight];
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) {
+        const int token = first + 4 * kThreads * i;
+        wanted[i] = token < count && group_maxima[token / kGroupLogits] >= range.low;
+      }
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) load_logits(values, wanted[i] ? count : 0, first + 4 * kThreads * i, loaded + 4 * i);
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) {
+        if (!wanted[i]) continue;
+#pragma unroll
+        for (int j = 0; j < 4; ++j) {
+          if (range.holds(loaded[4 * i + j])) visit(loaded[4 * i + j]);
+        }
+      }
+    }
+  }
+};
+
+struct Shared {
+  alignas(16) uint32_t bins[kBins];  // the best logits first
+  float list[kListSize];
+  uint32_t warp_sums[kMaxBlockWarps];
+  int listed;
+  int bin;
+  uint32_t sum_before_bin;
+  uint32_t sum_with_bin;
+};
+
+// A token's weight is `unit` times its likelihood relative to the best. With a scale of 0, weights count tokens.
+struct Weights {
+  float max_logit;
+  float scale;
+  float unit;
+
+  __device__ __forceinline__ float relative(float logit) const { return fast_exp2((logit - max_logit) * scale); }
+  __device__ __forceinline__ uint32_t operator()(float logit) const {
+    return scale == 0 ? 1U : static_cast<uint32_t>(fmaf(relative(logit), unit, 0.5F));
+  }
+};
+__device__ __forceinline__ Weights counting() { return {0, 0, 1}; }
+
+// Every thread of the block makes each call.
+class Selector {
+ public:
+  __device__ __forceinline__ Selector(Shared& shared, Source row, float max_logit)
+      : shared_(shared), row_(row), max_logit_(max_logit) {}
+
+  // Lists at least the best `count` logits, if they fit.
+  __device__ __forceinline__ void list_best(uint32_t count) {
+    const Source maxima = {row_.group_maxima, ceil_div(row_.count, kGroupLogits)};
+    Search search = {{-FLT_MAX, max_logit_}};
+    // A bin is close enough, since any lower floor would do.
+    if (row_.count > kListSize && !narrow(maxima, counting(), count, search)) return;
+    if (row_.count > kListSize && search.sum_with_range > 2 * count) narrow(maxima, counting(), count, search);
+    list(search.range.low, max_logit_);
+  }
+
+  // If the logits from `floor` up do not reach the target, they are all kept.
+  __device__ __forceinline__ Crossing find(float floor, Weights weights, uint32_t target) {
+    Search search = {{floor, max_logit_}};
+    if (listed_.high == max_logit_ && listed_.low > floor) {
+      search.range.low = listed_.low;
+      if (!narrow(source(search.range), weights, target, search)) {
+        search = {{floor, key_value(order_key(listed_.low) - 1)}, search.sum_with_range};
+      }
+    }
+    do {
+      if (!narrow(source(search.range), weights, target, search)) return {floor, search.sum_with_range};
+      if (search.range.low < search.range.high && !is_listed(search.range)) list(search.range.low, search.range.high);
+    } while (search.range.low < search.range.high);
+    return {search.range.low, search.sum_with_range};
+  }
+
+  __device__ __forceinline__ float mass_from(float floor, Weights weights) const {
+    constexpr float kUnit = 0x1p40F;
+    unsigned long long sum = 0;
+    const Range range = {floor, max_logit_};
+    source(range).for_each(range, [&](float logit) { sum += static_cast<unsigned long long>(weights.relative(logit) * kUnit); });
+    return static_cast<float>(block_sum(sum)) / kUnit;
+  }
+
+ private:
+  struct Search {
+    Range range;
+    uint32_t sum_above_range = 0;
+    uint32_t sum_with_range = 0;
+  };
+
+  __device__ __forceinline__ bool is_listed(Range range) const {
+    return range.low >= listed_.low && range.high <= listed_.high;
+  }
+
+  __device__ __forceinline__ Source source(Range range) const {
+    return is_listed(range) ? Source{shared_.list, listed_count_} : row_;
+  }
+
+  __device__ __forceinline__ void list(float low, float high) {
+    __syncthreads();
+    if (threadIdx.x == 0) shared_.listed = 0;
+    __syncthreads();
+    row_.for_each({low, high}, [&](float logit) {
+      const int index = atomicAdd(&shared_.listed, 1);
+      if (index < kListSize) shared_.list[index] = logit;
+    });
+    __syncthreads();
+    listed_count_ = shared_.listed;
+    listed_ = listed_count_ <= kListSize ? Range{low, high} : Range{INFINITY, -INFINITY};
+  }
+
+  // Shrinks the range to the bin in which the sum reaches the target. If it does not, only sum_with_range changes.
+  __device__ __forceinline__ bool narrow(Source from, Weights weights, uint32_t target, Search& search) const {
+    const uint32_t top = order_key(search.range.high);
+    const uint32_t span = top - order_key(search.range.low);
+    const int shift = max(32 - __clz(static_cast<int>(span)) - kBinBits, 0);
+    uint32_t* own_bins = shared_.bins + threadIdx.x * kThreadBins;
+    store16(own_bins, {0, 0, 0, 0});
+    __syncthreads();
+    from.for_each(search.range, [&](float logit) {
+      const uint32_t weight = weights(logit);
+      if (weight != 0) atomicAdd(&shared_.bins[(top - order_key(logit)) >> shift], weight);
+    });
+    __syncthreads();
+
+    const uint4 own = load16(own_bins);
+    const uint32_t bins[kThreadBins] = {own.x, own.y, own.z, own.w};
+    const uint32_t own_sum = own.x + own.y + own.z + own.w;
+    const uint32_t in_warp = warp_prefix_sum(own_sum);
+    if (lane_index() == kWarpSize - 1) shared_.warp_sums[warp_index()] = in_warp;
+    __syncthreads();
+    const uint32_t by_warp = warp_prefix_sum(lane_index() < kMaxBlockWarps ? shared_.warp_sums[lane_index()] : 0U);
+    search.sum_with_range = search.sum_above_range + shuffle(by_warp, kWarpSize - 1);
+    if (search.sum_with_range < target) return false;
+    uint32_t sum = search.sum_above_range + shuffle(by_warp, warp_index()) - shared_.warp_sums[warp_index()] + in_warp - own_sum;
+#pragma unroll
+    for (int i = 0; i < kThreadBins; ++i) {
+      if (sum < target && sum + bins[i] >= target) {
+        shared_.bin = static_cast<int>(threadIdx.x) * kThreadBins + i;
+        shared_.sum_before_bin = sum;
+        shared_.sum_with_bin = sum + bins[i];
+      }
+      sum += bins[i];
+    }
+    __syncthreads();
+    const uint32_t first = static_cast<uint32_t>(shared_.bin) << shift;
+    const uint32_t last = min(first + ((1U << shift) - 1), span);
+    search = {{key_value(top - last), key_value(top - first)}, shared_.sum_before_bin, shared_.sum_with_bin};
+    return true;
+  }
+
+  Shared& shared_;
+  Source row_;
+  float max_logit_;
+  Range listed_ = {INFINITY, -INFINITY};
+  int listed_count_ = 0;
+};
+
+__device__ __forceinline__ Cutoff filter(Source row, const Sampler& sampler, Softmax softmax, float scale) {
+  __shared__ Shared shared;
+  Selector selector(shared, row, softmax.max_logit);
+  Weights weights = {softmax.max_logit, scale, 1};
+  float floor = -FLT_MAX;
+  float mass = softmax.mass;
+  selector.list_best(sampler.top_k > 0 ? sampler.top_k : kGuessedTokens);
+  if (sampler.top_k > 0) {
+    floor = selector.find(floor, counting(), sampler.top_k).logit;
+    mass = selector.mass_from(floor, weights);
+  }
+  if (sampler.top_p < 1) {
+    weights.unit = kWholeMass / mass;
+    const Crossing crossing = selector.find(floor, weights, max(static_cast<uint32_t>(sampler.top_p * kWholeMass), 1U));
+    floor = crossing.logit;
+    mass = static_cast<float>(crossing.sum) / weights.unit;
+  }
+  if (const float least = softmax.max_logit + log2f(sampler.min_p) / scale; least > floor) {
+    floor = least;
+    mass = selector.mass_from(floor, weights);
+  }
+  return {floor, softmax.max_logit, mass};
+}
+
+__global__ void __launch_bounds__(kThreads) cutoffs_kernel(const FindCutoffsArgs args, const Summary summary) {
+  begin_kernel();
+  const int32_t slot = args.rows.row(static_cast<int32_t>(blockIdx.x)).slot;
+  if (slot == kNone) return;
+  const Sampler sampler = args.rows.samplers[slot];
+  if (!has_filters(sampler) && warp_index() > 0) return;
+  const float scale = exponent_scale(sampler, Purpose::kCutoffs);
+  const Softmax softmax = merge_slices(summary, scale);
+
+  Cutoff cutoff = {-INFINITY, softmax.max_logit, softmax.mass};
+  if (sampler.is_greedy()) {
+    cutoff = {softmax.max_logit, softmax.max_logit, 1};
+  } else if (has_filters(sampler) && softmax.mass < INFINITY) {  // otherwise the row is not finite, and its draw fails
+    const Source row = {args.logits.row(blockIdx.x), args.logits.cols, summary.group_maxima.row(blockIdx.x)};
+    cutoff = filter(row, sampler, softmax, scale);
+  }
+  if (threadIdx.x == 0) args.cutoffs[blockIdx.x] = cutoff;
+}
+
+}  // namespace
+}  // namespace sampling
+
+void PortableOps::find_cutoffs(const FindCutoffsArgs& args) {
+  using namespace sampling;
+  note_kernel("find_cutoffs", "portable radix selection");
+  summarize(gpu(), args.rows, args.logits, Purpose::kCutoffs, scratch(kBaseScratchBytes),
+            [&](int32_t first, LogitRows rows, Matrix<const float> logits, const Summary& summary) {
+              launch(gpu(), cutoffs_kernel, {.grid = {logits.rows}, .block = {kThreads}},
+                     {rows, logits, args.cutoffs + first}, summary);
+            });
+}
+
+}  // namespace moat::gpu
