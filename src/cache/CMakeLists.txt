@@ -1,0 +1,1 @@
+moat_library(cache moat_base)

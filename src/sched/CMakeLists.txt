@@ -1,0 +1,1 @@
+moat_library(sched moat_cache moat_ops)

@@ -28,7 +28,12 @@ struct SchedulerConfig {
   int32_t slots = 0;
   int32_t max_context = 0;       // prompt and output together
   int32_t max_prefill_rows = 0;  // in one step, beside its stepping rows
+  // How long prefill may hold up a step's decoding users, and a quarter of how long it may take without them.
+  double max_stall_seconds = 0.4;
   bool prefix_cache = true;
+  // Tokens between snapshots, in whole pages. One of K3's takes the memory of 2,000 tokens.
+  int32_t prompt_snapshot_tokens = 16384;
+  int32_t decode_snapshot_tokens = 256;
   StepCost cost;
   SpeculationConfig speculation;
 };

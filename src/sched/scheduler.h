@@ -1,9 +1,14 @@
 #pragma once
 
+#include <deque>
 #include <optional>
+#include <unordered_map>
 #include <vector>
 
+#include "sched/admission.h"
 #include "sched/config.h"
+#include "sched/prefill_budget.h"
+#include "sched/speculation.h"
 #include "sched/stats.h"
 #include "sched/step_plan.h"
 
@@ -27,6 +32,44 @@ class Scheduler {
   // Whether a request is unfinished or a plan is in flight.
   bool has_work() const;
   SchedulerStats stats() const;
+
+ private:
+  // A plan in flight, and its hold on all that it names.
+  struct Flight {
+    struct Entry {
+      std::shared_ptr<Run> run;
+      Run::Step step;
+    };
+    std::vector<Entry> entries;
+    std::vector<Lease> replaced_pages;
+    StepLoad load;
+    std::vector<float> lookup_survival;  // [stepping sequence][proposal]
+  };
+
+  Runs gather_stepping();
+  int32_t most_proposals(const Run& run) const;
+  bool make_room(Run& run, int32_t pages);
+  bool is_releasing_pages() const;
+  void plan_drafted(const Runs& stepping, StepPlan& plan, Flight& flight);
+  void plan_looked_up(const Runs& stepping, StepPlan& plan, Flight& flight);
+
+  void learn_from(const Flight& flight, const StepResult& result);
+  void tally(const Outcome& outcome, const Update& update);
+  std::unique_ptr<Job> end_run(int64_t arrival);
+
+  // Members are destroyed from the last to the first, so the pools outlive their leases.
+  SchedulerConfig config_;
+  PrefixCache cache_;
+  Pool slots_;
+  CostModel costs_;
+  Admission admission_;
+  PrefillBudget prefill_;
+  SpeculationPolicy speculation_;
+  Runs running_;
+  std::deque<Flight> flights_;
+  std::unordered_map<RequestId, int64_t> arrivals_;  // of unfinished requests
+  int64_t next_arrival_ = 0;
+  SchedulerStats totals_;
 };
 
 }  // namespace moat

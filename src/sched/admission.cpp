@@ -1,0 +1,140 @@
+#include "sched/admission.h"
+
+#include <algorithm>
+
+namespace moat {
+namespace {
+
+// A job starts only if it and every run can then grow by this much, or to its end, so that it is not soon preempted.
+constexpr int32_t kHeadroomPages = 8;
+// How far into the queue a step looks past jobs that cannot start.
+constexpr int kMaxPassedOver = 256;
+// A shorter shared prefix is cheaper to compute again than to wait for.
+constexpr int32_t kMinSharedTokens = 4 * kPageTokens;
+// A leader may fail to get its prefix cached, so a job's patience has an end.
+constexpr int32_t kMaxLeaders = 3;
+
+int32_t pages_with_headroom(const Job& job) {
+  return std::min(job.max_pages, ceil_div(job.length(), kPageTokens) + kHeadroomPages);
+}
+
+int32_t headroom_pages(const Run& run) { return std::max(pages_with_headroom(run.job()) - run.page_count(), 0); }
+
+// The pages that runs younger than the job may yet take, if it is to fit once those older than it have ended.
+int32_t pages_for_overtakers(const Job& job, const Runs& running, int32_t pool_pages) {
+  int32_t pages = pool_pages - pages_with_headroom(job);
+  for (const auto& run : running) {
+    if (run->job().arrival > job.arrival) pages -= run->page_count() + headroom_pages(*run);
+  }
+  return pages;
+}
+
+// In whole pages, or 0 if they part before `least`. The end is compared first, as most prompts start alike.
+int32_t shared_tokens(std::span<const TokenId> a, std::span<const TokenId> b, size_t least) {
+  if (std::min(a.size(), b.size()) < least) return 0;
+  if (!std::ranges::equal(a.first(least).last(kPageTokens), b.first(least).last(kPageTokens))) return 0;
+  const auto shared = static_cast<size_t>(std::ranges::mismatch(a, b).in1 - a.begin());
+  return shared < least ? 0 : static_cast<int32_t>(shared / kPageTokens * kPageTokens);
+}
+
+}  // namespace
+
+Runs::iterator place_of(Runs& runs, int64_t arrival) {
+  return std::ranges::lower_bound(runs, arrival, {}, [](const auto& run) { return run->job().arrival; });
+}
+
+bool Admission::Waiter::is_following() const {
+  const auto run = leader.lock();
+  return run && !run->has_ended() && run->length() < awaited_tokens;
+}
+
+void Admission::enqueue(std::unique_ptr<Job> job) {
+  const int64_t arrival = job->arrival;
+  queue_.emplace(arrival, Waiter{std::move(job)});
+}
+
+void Admission::admit(Runs& running, SchedulerStats& stats) {
+  if (queue_.empty() || !has_slot_and_state()) return;
+  int32_t promised_pages = 0;
+  for (const auto& run : running) promised_pages += headroom_pages(*run);
+
+  // Set by the first job that lacks pages, so that small jobs pass it but can never starve it.
+  std::optional<int32_t> overtaking_pages;
+  int passed_over = 0;
+  for (auto entry = queue_.begin(); entry != queue_.end() && passed_over < kMaxPassedOver;) {
+    Waiter& waiter = entry->second;
+    Job& job = *waiter.job;
+    const int32_t pages = pages_with_headroom(job);
+    std::optional<PrefixCache::Hit> hit;
+    if (!waiter.is_following() && pages <= overtaking_pages.value_or(pages)) {
+      hit = look_up(waiter, running, cache_.available_pages() - promised_pages);
+    }
+    if (!hit) {
+      if (!overtaking_pages && !waiter.is_following()) {
+        overtaking_pages = pages_for_overtakers(job, running, config_.pages);
+      }
+      ++passed_over;
+      ++entry;
+      continue;
+    }
+
+    if (job.cached_tokens == kNone) {
+      job.cached_tokens = hit->prefix.token_count();
+      stats.prompt_tokens += job.prompt_tokens;
+      stats.cached_prompt_tokens += job.cached_tokens;
+    }
+    auto run = std::make_shared<Run>(std::move(waiter.job), slots_.take(), std::move(*hit), cache_, config_);
+    promised_pages += headroom_pages(*run);
+    if (overtaking_pages) *overtaking_pages -= pages;
+    running.insert(place_of(running, entry->first), std::move(run));
+    entry = queue_.erase(entry);
+    if (!has_slot_and_state()) return;
+  }
+}
+
+bool Admission::has_slot_and_state() const {
+  return slots_.free_count() > 0 && (config_.states == 0 || cache_.has_available_state());
+}
+
+std::optional<PrefixCache::Hit> Admission::look_up(Waiter& waiter, const Runs& running, int32_t spare_pages) {
+  if (waiter.pages_needed > spare_pages) return std::nullopt;
+  const Job& job = *waiter.job;
+  const int32_t available_before = cache_.available_pages();
+  PrefixCache::Hit hit;
+  if (config_.prefix_cache) {
+    hit = cache_.find(job.request.cache_salt, job.reusable_tokens());
+    if (waiter.leaders_followed < kMaxLeaders && follow_leader(waiter, running, hit)) return std::nullopt;
+  }
+  const int32_t newly_pinned = available_before - cache_.available_pages();
+  waiter.pages_needed = pages_with_headroom(job) - hit.prefix.page_count() + newly_pinned;
+  if (waiter.pages_needed > spare_pages) return std::nullopt;
+  return hit;
+}
+
+bool Admission::follow_leader(Waiter& waiter, const Runs& running, PrefixCache::Hit& hit) {
+  const Job& job = *waiter.job;
+  const int32_t least = hit.prefix.token_count() + kMinSharedTokens;
+  std::shared_ptr<Run> leader;
+  int32_t most_shared = 0;
+  for (const auto& run : running) {
+    if (!run->has_prefill_to_publish()) continue;
+    const int32_t shared = shared_tokens(job.reusable_tokens(), run->job().tokens, std::max(least, most_shared));
+    // On a tie the younger, which is less likely to have passed the fork.
+    if (shared == 0 || run->job().request.cache_salt != job.request.cache_salt) continue;
+    leader = run;
+    most_shared = shared;
+  }
+  if (!leader) return false;
+  waiter.awaited_tokens = leader->order_prefix(most_shared);
+  if (waiter.awaited_tokens < least) {
+    // It is too late for the leader to keep the fork, so this job does, and those behind it follow it.
+    hit.fork_tokens = std::max(hit.fork_tokens, most_shared);
+    return false;
+  }
+  waiter.leader = leader;
+  waiter.pages_needed = 0;
+  ++waiter.leaders_followed;
+  return true;
+}
+
+}  // namespace moat
