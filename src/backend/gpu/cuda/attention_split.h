@@ -1,0 +1,183 @@
+#pragma once
+
+#include "backend/gpu/cuda/fragments.h"
+#include "ops/batch.h"
+#include "ops/scratch.h"
+
+// How attention over a paged cache is shared among a fixed number of blocks, whatever lengths a graph is replayed with.
+//
+// The queries of a sequence that read one kv head are stacked, by row and then by head, and cut into items. The key
+// tiles of all items are laid end to end, and each block takes an equal run of them. An item that lies within one run
+// is written straight out. One that is cut leaves a part in scratch memory from each of its blocks, and merge_parts
+// joins them. Only a run's ends can cut, so a block has at most two parts.
+namespace moat::gpu {
+
+// Some consecutive stacked queries.
+struct AttentionItem {
+  int32_t first_row = 0;  // the sequence's
+  int32_t kv_head = 0;
+  int32_t first_query = 0;
+  int32_t queries = 0;
+};
+
+struct PartHeader {
+  AttentionItem item;
+  int32_t first_block = 0;  // of those that share the item
+  int32_t blocks = 0;       // 0 for a part that is not in use
+};
+
+// Where one query's result goes.
+struct ResultWriter {
+  float* part = nullptr;  // if null, `out`
+  Bf16* out = nullptr;
+  float* log_total = nullptr;  // optional
+
+  __device__ __forceinline__ void store(int column, float low, float high) const {
+    if (part != nullptr) {
+      store_pair(part + column, low, high);
+    } else {
+      store_pair(out + column, low, high);
+    }
+  }
+  __device__ __forceinline__ void store_log2_total(float value) const {
+    if (log_total != nullptr) *log_total = part != nullptr ? value : value * kLn2;
+  }
+};
+
+struct AttentionSplit {
+  Sequences sequences;
+  int32_t kv_heads = 0;
+  int32_t group = 0;  // heads that read one kv head
+  int32_t value_dim = 0;
+  int32_t item_queries = 0;  // at most
+  int32_t blocks = 0;
+  Matrix<Bf16> out;
+  Matrix<float> log_sum_exp;  // optional
+
+  // Set by place_parts.
+  float* part_values = nullptr;       // [part][query][value_dim], normalised
+  float* part_log2_totals = nullptr;  // [part][query]
+  PartHeader* headers = nullptr;      // [part]
+
+  // A block's second part is that of an item which starts in the block.
+  __device__ __forceinline__ static int part_index(int block, int first_block) {
+    return 2 * block + (block == first_block ? 1 : 0);
+  }
+  __device__ __forceinline__ int row_in_sequence(const AttentionItem& item, int query) const {
+    return (item.first_query + query) / group;
+  }
+  __device__ __forceinline__ int head(const AttentionItem& item, int query) const {
+    return item.kv_head * group + (item.first_query + query) % group;
+  }
+  template <typename T>
+  __device__ __forceinline__ T* locate(const Matrix<T>& matrix, int dim, const AttentionItem& item, int query) const {
+    return &matrix.at(item.first_row + row_in_sequence(item, query), head(item, query) * dim);
+  }
+  // `part` is kNone for the whole result.
+  __device__ __forceinline__ ResultWriter writer(const AttentionItem& item, int part, int query) const {
+    if (part == kNone) {
+      return {nullptr, locate(out, value_dim, item, query),
+              log_sum_exp ? locate(log_sum_exp, 1, item, query) : nullptr};
+    }
+    const int index = part * item_queries + query;
+    return {part_values + index * value_dim, nullptr, part_log2_totals + index};
+  }
+};
+
+// Lays the parts out in kBaseScratchBytes, with fewer blocks if that is too small for them.
+AttentionSplit place_parts(AttentionSplit split, std::byte* scratch);
+
+void merge_parts(const Gpu& gpu, const AttentionSplit& split);
+
+// A block's share of one item.
+struct Segment {
+  AttentionItem item;
+  int32_t slot = 0;
+  int32_t context = 0;
+  int32_t keys = 0;  // of the whole sequence
+  int32_t first_tile = 0;
+  int32_t end_tile = 0;
+  int32_t part = kNone;
+};
+
+// Every warp works the division out for itself, which needs no barrier and no launch of its own.
+// Starting an item takes as long as kStartTiles tiles, and counts as that many, so that a block does not get all the
+// short sequences of a skewed batch.
+template <int kTileKeys, int kItemQueries, int kStartTiles>
+class SegmentWalk {
+ public:
+  __device__ __forceinline__ explicit SegmentWalk(const AttentionSplit& split) : split_(split) {
+    if (threadIdx.x == 0) split.headers[2 * blockIdx.x].blocks = split.headers[2 * blockIdx.x + 1].blocks = 0;
+    const int count = split.sequences.count;
+    int total = 0;
+#pragma unroll 4
+    for (int i = lane_index(); i < count; i += kWarpSize) total += cost(split.sequences.entries[i]);
+    total = warp_sum(total);
+    run_ = max(ceil_div(total, split.blocks), 1);
+    cursor_ = blockIdx.x * run_;
+    end_ = min(cursor_ + run_, total);
+
+    // Passes over the sequences that end before this run.
+    while (sequence_ < count) {
+      const int own = sequence_ + lane_index();
+      const int end = sequence_start_ + warp_prefix_sum(own < count ? cost(split.sequences.entries[own]) : 0);
+      const int passed = count_lanes(ballot(end <= cursor_));
+      if (passed > 0) sequence_start_ = shuffle(end, passed - 1);
+      sequence_ += passed;
+      if (passed < kWarpSize) break;
+    }
+  }
+
+  // False when the run is over.
+  __device__ __forceinline__ bool next(Segment& segment) {
+    while (cursor_ < end_) {
+      const Sequence sequence = split_.sequences.entries[sequence_];
+      if (cursor_ >= sequence_start_ + cost(sequence)) {
+        sequence_start_ += cost(sequence);
+        ++sequence_;
+        continue;
+      }
+      const int tiles = key_tiles(sequence);
+      const int index = (cursor_ - sequence_start_) / (kStartTiles + tiles);
+      const int tiles_start = sequence_start_ + index * (kStartTiles + tiles) + kStartTiles;
+      const int first_tile = max(cursor_ - tiles_start, 0);
+      const int end_tile = min(end_ - tiles_start, tiles);
+      cursor_ = tiles_start + tiles;
+      if (first_tile >= end_tile) break;
+
+      const int first_query = index % items_per_kv_head(sequence) * kItemQueries;
+      const AttentionItem item{sequence.first_row, index / items_per_kv_head(sequence), first_query,
+                               min(sequence.rows * split_.group - first_query, kItemQueries)};
+      segment = {item, sequence.slot, sequence.context, sequence.context + sequence.rows, first_tile, end_tile, kNone};
+      if (end_tile - first_tile < tiles) {
+        const int first_block = tiles_start / run_;
+        segment.part = AttentionSplit::part_index(blockIdx.x, first_block);
+        if (threadIdx.x == 0)
+          split_.headers[segment.part] = {item, first_block, (cursor_ - 1) / run_ - first_block + 1};
+      }
+      return true;
+    }
+    return false;
+  }
+
+ private:
+  __device__ __forceinline__ static int key_tiles(const Sequence& sequence) {
+    return ceil_div(sequence.context + sequence.rows, kTileKeys);
+  }
+  __device__ __forceinline__ int items_per_kv_head(const Sequence& sequence) const {
+    return ceil_div(sequence.rows * split_.group, kItemQueries);
+  }
+  // Padding has no rows, and so no cost.
+  __device__ __forceinline__ int cost(const Sequence& sequence) const {
+    return split_.kv_heads * items_per_kv_head(sequence) * (kStartTiles + key_tiles(sequence));
+  }
+
+  const AttentionSplit& split_;
+  int run_ = 0;  // these count tiles
+  int cursor_ = 0;
+  int end_ = 0;
+  int sequence_start_ = 0;
+  int sequence_ = 0;
+};
+
+}  // namespace moat::gpu

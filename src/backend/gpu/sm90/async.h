@@ -1,0 +1,95 @@
+#pragma once
+
+#include "backend/gpu/cuda/ptx.h"
+#include "backend/gpu/sm90/tensor_map.h"
+
+// Hopper's copies and barriers, for kernels whose warps have different jobs.
+namespace moat::gpu::sm90 {
+
+inline constexpr int kWarpgroupWarps = 4;
+inline constexpr int kWarpgroupThreads = kWarpgroupWarps * kWarpSize;
+
+// Through a shuffle, so that the compiler knows that the whole warp has one value.
+__device__ __forceinline__ int warpgroup_index() {
+  return shuffle(static_cast<int>(threadIdx.x) / kWarpgroupThreads, 0);
+}
+
+// The launch must ask for sizeof(T) + kPanelAlignment bytes.
+template <typename T>
+__device__ __forceinline__ T& panel_aligned_shared() {
+  std::byte* start = dynamic_shared();
+  return *reinterpret_cast<T*>(start + (0U - shared_address(start)) % kPanelAlignment);
+}
+
+// Lives in shared memory. A phase ends when all its arrivals, and all the bytes that they announced, have come.
+class Mbarrier {
+ public:
+  // Follow it with fence_async_proxy and a barrier.
+  __device__ __forceinline__ void init(int arrivals) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address()), "r"(arrivals) : "memory");
+  }
+  __device__ __forceinline__ void arrive() {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address()) : "memory");
+  }
+  __device__ __forceinline__ void arrive_expecting(int bytes) {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address()), "r"(bytes) : "memory");
+  }
+  // Waits for the end of a phase, counted from 0: the current one or the one before. Phase -1 has ended at the start.
+  __device__ __forceinline__ void wait(int phase) {
+    asm volatile(
+        "{\n.reg .pred ended;\nretry:\n"
+        "mbarrier.try_wait.parity.shared::cta.b64 ended, [%0], %1;\n"
+        "@!ended bra retry;\n}" ::"r"(address()),
+        "r"(phase & 1)
+        : "memory");
+  }
+  __device__ __forceinline__ uint32_t address() const { return shared_address(&state_); }
+
+ private:
+  uint64_t state_;
+};
+
+// Orders this thread's writes to shared memory before later accesses by TMA and wgmma.
+__device__ __forceinline__ void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+// One thread starts copying the panel whose first value is (row, column). All of a panel's bytes count as arriving.
+__device__ __forceinline__ void load_panel(void* panel, const CUtensorMap& map, int row, int column, Mbarrier& filled) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3}], [%4];" ::"r"(
+          shared_address(panel)),
+      "l"(&map), "r"(column), "r"(row), "r"(filled.address())
+      : "memory");
+}
+
+// Barriers 1 to 15, for some of a block's warps. `threads` counts those that wait and those that only arrive.
+__device__ __forceinline__ void named_barrier_wait(int id, int threads) {
+  asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");
+}
+__device__ __forceinline__ void named_barrier_arrive(int id, int threads) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");
+}
+
+// For all the cluster's threads that have not exited.
+__device__ __forceinline__ void sync_cluster() {
+  asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory");
+}
+
+// The same place in the shared memory of another block of the cluster.
+template <typename T>
+__device__ __forceinline__ T* in_block(T* own, int rank) {
+  T* other;
+  asm("mapa.u64 %0, %1, %2;" : "=l"(other) : "l"(own), "r"(rank));
+  return other;
+}
+
+// A whole warpgroup changes its threads' register count, to a multiple of 8.
+template <int kRegisters>
+__device__ __forceinline__ void shrink_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kRegisters));
+}
+template <int kRegisters>
+__device__ __forceinline__ void grow_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
+}
+
+}  // namespace moat::gpu::sm90
