@@ -15,13 +15,18 @@ dim3 to_dim3(Extent extent) {
   return {static_cast<unsigned>(extent.x), static_cast<unsigned>(extent.y), static_cast<unsigned>(extent.z)};
 }
 
-// Never lowers the limit, which a graph may rely on.
-void allow_shared_bytes(const void* kernel, int32_t bytes) {
-  cudaFuncAttributes attributes{};
-  check_cuda(cudaFuncGetAttributes(&attributes, kernel), "load a kernel");
-  if (attributes.maxDynamicSharedSizeBytes >= bytes) return;
-  check_cuda(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes),
-             "give a kernel its shared memory");
+void configure(const void* kernel, const LaunchShape& shape) {
+  cudaFuncAttributes current{};
+  check_cuda(cudaFuncGetAttributes(&current, kernel), "load a kernel");
+  const auto raise = [&](cudaFuncAttribute attribute, int value, int wanted) {
+    // Never lowered, since a graph may rely on it.
+    if (value < wanted) check_cuda(cudaFuncSetAttribute(kernel, attribute, wanted), "configure a kernel");
+  };
+  raise(cudaFuncAttributeMaxDynamicSharedMemorySize, current.maxDynamicSharedSizeBytes, shape.shared_bytes);
+  // Kernels can overlap on an SM only if they split its memory alike between shared memory and the L1 cache.
+  raise(cudaFuncAttributePreferredSharedMemoryCarveout, current.preferredShmemCarveout, cudaSharedmemCarveoutMaxShared);
+  raise(cudaFuncAttributeNonPortableClusterSizeAllowed, current.nonPortableClusterSizeAllowed,
+        volume(shape.cluster) > kMaxPortableClusterBlocks ? 1 : 0);
 }
 
 }  // namespace
@@ -29,7 +34,7 @@ void allow_shared_bytes(const void* kernel, int32_t bytes) {
 void launch_untyped(const Gpu& gpu, const void* kernel, const LaunchShape& shape, void** arguments) {
   if (volume(shape.grid) == 0) return;
   select_gpu(gpu.index);
-  if (shape.shared_bytes > 0) allow_shared_bytes(kernel, shape.shared_bytes);
+  configure(kernel, shape);
 
   std::array<cudaLaunchAttribute, 2> attributes{};
   unsigned count = 0;
@@ -41,9 +46,6 @@ void launch_untyped(const Gpu& gpu, const void* kernel, const LaunchShape& shape
     const dim3 cluster = to_dim3(shape.cluster);
     attributes[count].id = cudaLaunchAttributeClusterDimension;
     attributes[count++].val.clusterDim = {cluster.x, cluster.y, cluster.z};
-  }
-  if (volume(shape.cluster) > kMaxPortableClusterBlocks) {
-    check_cuda(cudaFuncSetAttribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1), "allow a large cluster");
   }
 
   const cudaLaunchConfig_t config{.gridDim = to_dim3(shape.grid),

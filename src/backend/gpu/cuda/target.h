@@ -110,6 +110,12 @@ __device__ __forceinline__ void prefetch_l2(const void* address, int bytes) {
 #endif
 }
 
+// The same bits, which the compiler no longer recognises, so it cannot keep their unpacked form in registers instead.
+__device__ __forceinline__ uint4 forget_value(uint4 bits) {
+  asm volatile("" : "+r"(bits.x), "+r"(bits.y), "+r"(bits.z), "+r"(bits.w));
+  return bits;
+}
+
 // A clock that the whole GPU shares.
 __device__ __forceinline__ uint64_t clock_nanoseconds() {
   uint64_t now;

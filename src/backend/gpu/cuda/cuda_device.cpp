@@ -1,0 +1,165 @@
+#include "backend/gpu/cuda/cuda_device.h"
+
+#include <chrono>
+#include <cstring>
+
+#include "backend/gpu/cuda/check.h"
+#include "backend/gpu/cuda/properties.h"
+#include "base/units.h"
+
+namespace moat::gpu {
+namespace {
+
+// Waking from a sleep can take this long, so a shorter wait is polled.
+constexpr std::chrono::microseconds kPollTime{200};
+
+cudaStream_t select_stream(const Gpu& gpu) {
+  select_gpu(gpu.index);
+  return static_cast<cudaStream_t>(gpu.stream);
+}
+
+OwnedStream make_stream(int32_t index) {
+  select_gpu(index);
+  cudaStream_t stream = nullptr;
+  check_cuda(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "make a stream");
+  return OwnedStream(stream);
+}
+
+class CudaEvent final : public Event {
+ public:
+  explicit CudaEvent(const Gpu& gpu) : gpu_(gpu) {
+    select_gpu(gpu.index);
+    cudaEvent_t event = nullptr;
+    check_cuda(cudaEventCreateWithFlags(&event, cudaEventBlockingSync), "make an event");
+    event_.reset(event);
+  }
+
+  void record() override { check_cuda(cudaEventRecord(event_.get(), select_stream(gpu_)), "record an event"); }
+
+  bool reached() override {
+    const cudaError_t status = cudaEventQuery(event_.get());
+    if (status == cudaErrorNotReady) return false;
+    check_cuda(status, "finish its work");
+    return true;
+  }
+
+  void wait() override {
+    const auto deadline = std::chrono::steady_clock::now() + kPollTime;
+    while (std::chrono::steady_clock::now() < deadline) {
+      if (reached()) return;
+    }
+    check_cuda(cudaEventSynchronize(event_.get()), "finish its work");
+  }
+
+  double seconds_since(const Event& earlier) const override {
+    float milliseconds = 0;
+    check_cuda(cudaEventElapsedTime(&milliseconds, dynamic_cast<const CudaEvent&>(earlier).event_.get(), event_.get()),
+               "time two events");
+    return 1e-3 * milliseconds;
+  }
+
+ private:
+  Gpu gpu_;
+  OwnedEvent event_;
+};
+
+class CudaGraph final : public Graph {
+ public:
+  CudaGraph(const Gpu& gpu, cudaGraph_t recording) : gpu_(gpu) {
+    cudaGraphExec_t graph = nullptr;
+    check_cuda(cudaGraphInstantiate(&graph, recording), "build a graph");
+    graph_.reset(graph);
+    // Otherwise the first replay would pay for this.
+    check_cuda(cudaGraphUpload(graph, select_stream(gpu)), "upload a graph");
+  }
+
+  void replay() override { check_cuda(cudaGraphLaunch(graph_.get(), select_stream(gpu_)), "replay a graph"); }
+
+ private:
+  Gpu gpu_;
+  OwnedGraphExec graph_;
+};
+
+// A failed call is also kept as the thread's last error, where a library would later find it.
+bool is_out_of_memory(cudaError_t status) {
+  if (status != cudaErrorMemoryAllocation) check_cuda(status, "allocate memory");
+  if (status != cudaSuccess) cudaGetLastError();
+  return status != cudaSuccess;
+}
+
+}  // namespace
+
+CudaDevice::CudaDevice(int32_t index)
+    : stream_(make_stream(index)), gpu_(describe_gpu(index, stream_.get())), uploads_(*this), idle_(make_event()) {}
+
+CudaDevice::~CudaDevice() { cudaStreamSynchronize(stream_.get()); }
+
+DeviceInfo CudaDevice::info() const { return device_info(gpu_); }
+
+Buffer CudaDevice::allocate(int64_t bytes) {
+  select_gpu(gpu_.index);
+  void* data = nullptr;
+  if (is_out_of_memory(cudaMalloc(&data, bytes))) {
+    throw InputError("Cannot allocate {} on GPU {}, which has {} free: stop its other programs, or ask for less memory",
+                     format_bytes(bytes), gpu_.index, format_bytes(info().free_bytes));
+  }
+  return {static_cast<std::byte*>(data), bytes, [](std::byte* memory, int64_t /*bytes*/) { cudaFree(memory); }};
+}
+
+Buffer CudaDevice::allocate_host(int64_t bytes) {
+  select_gpu(gpu_.index);
+  void* data = nullptr;
+  if (is_out_of_memory(cudaMallocHost(&data, bytes))) {
+    throw InputError("Cannot lock {} of host memory: free some, or raise `ulimit -l`", format_bytes(bytes));
+  }
+  return {static_cast<std::byte*>(data), bytes, [](std::byte* memory, int64_t /*bytes*/) { cudaFreeHost(memory); }};
+}
+
+void CudaDevice::upload(void* target, std::span<const std::byte> source) {
+  ensure(!is_capturing_, "An upload cannot be part of a graph");
+  for (size_t done = 0; done < source.size();) {
+    const std::span<std::byte> room = uploads_.take(static_cast<int64_t>(source.size() - done));
+    std::memcpy(room.data(), &source[done], room.size());
+    check_cuda(cudaMemcpyAsync(static_cast<std::byte*>(target) + done, room.data(), room.size(), cudaMemcpyHostToDevice,
+                               select_stream(gpu_)),
+               "copy to the GPU");
+    done += room.size();
+  }
+}
+
+void CudaDevice::download(std::span<std::byte> target, const void* source) {
+  check_cuda(cudaMemcpyAsync(target.data(), source, target.size(), cudaMemcpyDeviceToHost, select_stream(gpu_)),
+             "copy from the GPU");
+}
+
+void CudaDevice::fill(void* target, int64_t bytes, std::byte value) {
+  check_cuda(cudaMemsetAsync(target, std::to_integer<int>(value), bytes, select_stream(gpu_)), "fill memory");
+}
+
+std::unique_ptr<Event> CudaDevice::make_event() { return std::make_unique<CudaEvent>(gpu_); }
+
+void CudaDevice::synchronize() {
+  idle_->record();
+  idle_->wait();
+}
+
+std::unique_ptr<Graph> CudaDevice::capture(const std::function<void()>& work) {
+  // Relaxed, so that a library may set itself up on its first call.
+  check_cuda(cudaStreamBeginCapture(select_stream(gpu_), cudaStreamCaptureModeRelaxed), "start recording a graph");
+  is_capturing_ = true;
+  std::exception_ptr failure;
+  try {
+    work();
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  is_capturing_ = false;
+  cudaGraph_t recording = nullptr;
+  const cudaError_t status = cudaStreamEndCapture(stream_.get(), &recording);
+  const OwnedGraph owner(recording);
+  if (failure) std::rethrow_exception(failure);
+  check_cuda(status, "record a graph");
+  return std::make_unique<CudaGraph>(gpu_, recording);
+}
+
+}  // namespace moat::gpu

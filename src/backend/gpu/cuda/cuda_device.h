@@ -1,0 +1,37 @@
+#pragma once
+
+#include "backend/gpu/cuda/handles.h"
+#include "backend/gpu/cuda/upload_ring.h"
+#include "backend/gpu/gpu.h"
+#include "ops/device.h"
+
+namespace moat::gpu {
+
+class CudaDevice final : public Device {
+ public:
+  explicit CudaDevice(int32_t index);
+  CudaDevice(const CudaDevice&) = delete;
+  CudaDevice& operator=(const CudaDevice&) = delete;
+  ~CudaDevice() override;
+
+  const Gpu& gpu() const { return gpu_; }
+
+  DeviceInfo info() const override;
+  Buffer allocate(int64_t bytes) override;
+  Buffer allocate_host(int64_t bytes) override;
+  void upload(void* target, std::span<const std::byte> source) override;
+  void download(std::span<std::byte> target, const void* source) override;
+  void fill(void* target, int64_t bytes, std::byte value) override;
+  std::unique_ptr<Event> make_event() override;
+  void synchronize() override;
+  std::unique_ptr<Graph> capture(const std::function<void()>& work) override;
+
+ private:
+  OwnedStream stream_;
+  Gpu gpu_;
+  UploadRing uploads_;
+  std::unique_ptr<Event> idle_;
+  bool is_capturing_ = false;
+};
+
+}  // namespace moat::gpu

@@ -1,0 +1,46 @@
+// A block for each row. residual.h has the method.
+#include "backend/gpu/portable/residual.h"
+
+#include "backend/gpu/portable/portable_ops.h"
+#include "base/error.h"
+
+namespace moat::gpu {
+namespace {
+
+constexpr int kVectors = 2;
+
+template <int kMaxThreads>
+struct BlockTeam {
+  [[maybe_unused]] static constexpr int kMaxWarps = kMaxThreads / kWarpSize;
+
+  __device__ int thread() const { return threadIdx.x; }
+  __device__ int threads() const { return blockDim.x; }
+  __device__ void share(int /*round*/, float* place, float value) const { *place = value; }
+  __device__ void finish_round(int /*round*/) const { __syncthreads(); }
+};
+
+template <int kSources, int kMaxThreads>
+__global__ __launch_bounds__(kMaxThreads) void residual_kernel(ResidualArgs args) {
+  __shared__ ResidualPartials<kSources> partials;
+  allow_next_kernel();
+  ResidualRow<kSources, kVectors, BlockTeam<kMaxThreads>>(args, blockIdx.x, {}, partials).run();
+}
+
+template <int kSources, int kMaxThreads = 512>
+void launch_residual(const Gpu& gpu, const ResidualArgs& args) {
+  const int threads = round_up(ceil_div(args.sum.cols, kVectors * kVectorValues), kWarpSize);
+  ensure(threads <= kMaxThreads, "The GPU's residual kernel cannot take a width of {}", args.sum.cols);
+  launch(gpu, residual_kernel<kSources, kMaxThreads>, {.grid = {args.sum.rows}, .block = {threads}}, args);
+}
+
+}  // namespace
+
+void PortableOps::residual(const ResidualArgs& args) {
+  note_kernel("residual", "portable");
+  if (args.blocks == 0) return launch_residual<1, kMaxBlockThreads>(gpu(), args);
+  if (args.blocks <= 4) return launch_residual<5>(gpu(), args);
+  if (args.blocks <= 8) return launch_residual<9>(gpu(), args);
+  launch_residual<1 + kMaxBankBlocks>(gpu(), args);
+}
+
+}  // namespace moat::gpu

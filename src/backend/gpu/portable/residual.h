@@ -1,0 +1,198 @@
+#pragma once
+
+#include "backend/gpu/portable/kernel.h"
+
+// One row of Ops::residual, for a team of warps that may span blocks. A thread holds kVectors 16-byte vectors of every
+// source in registers, so each source is read once, with all loads in flight together. The team meets twice: to add up
+// the sources' scores, and the squares of their mix. Source 0 is the sum, and source 1 + b is block b of the bank.
+//
+// A Team gives thread() and threads() within the team, and share(), which writes to the same place in the shared memory
+// of each of its blocks. What was shared in a round can be read after finish_round().
+namespace moat::gpu {
+
+inline constexpr int kMaxTeamWarps = 32;
+
+template <int kSources>
+struct ResidualPartials {
+  alignas(8) float scores[kMaxTeamWarps][kSources][2];  // the squares, and the product with the mix weights
+  float squares[kMaxTeamWarps];
+};
+
+// Leaves the warp's total of values[i] in values[i / kWarpSize] of lane i % kWarpSize. Each step halves the values that
+// a lane carries, which takes a fifth of the shuffles of adding them up one by one.
+template <int kCount, int kBit = 1>
+__device__ __forceinline__ void warp_sum_scattered(float* values) {
+  if constexpr (kBit < kWarpSize) {
+    const bool keeps_odd = (lane_index() & kBit) != 0;
+#pragma unroll
+    for (int i = 0; i < kCount; i += 2) {
+      const float even = values[i];
+      const float odd = i + 1 < kCount ? values[i + 1] : 0;
+      values[i / 2] = (keeps_odd ? odd : even) + shuffle_xor(keeps_odd ? even : odd, kBit);
+    }
+    warp_sum_scattered<(kCount + 1) / 2, 2 * kBit>(values);
+  }
+}
+
+template <int kSources, int kVectors, typename Team>
+class ResidualRow {
+ public:
+  __device__ __forceinline__ ResidualRow(const ResidualArgs& args, int row, Team team,
+                                         ResidualPartials<kSources>& partials)
+      : args_(args), row_(row), team_(team), partials_(partials) {}
+
+  __device__ __forceinline__ void run() {
+    load_weights();
+    wait_for_previous_kernel();
+    load_sources();
+    Float8 mixed[kVectors];
+    mix(mixed);
+    store(mixed, inverse_rms(mixed));
+  }
+
+ private:
+  __device__ __forceinline__ int column(int vector) const {
+    return (vector * team_.threads() + team_.thread()) * kVectorValues;
+  }
+  __device__ __forceinline__ bool holds(int vector) const { return column(vector) < args_.sum.cols; }
+  __device__ __forceinline__ uint4 load(const Bf16* row, int vector, bool exists = true) const {
+    return exists && holds(vector) ? load16(row + column(vector)) : uint4{};
+  }
+  __device__ __forceinline__ int warp() const { return team_.thread() / kWarpSize; }
+  __device__ __forceinline__ int warps() const { return team_.threads() / kWarpSize; }
+  __device__ __forceinline__ float inverse_rms(float squares) const {
+    return rsqrtf(squares * fast_reciprocal(args_.sum.cols) + args_.epsilon);
+  }
+
+  __device__ __forceinline__ void load_weights() {
+#pragma unroll
+    for (int v = 0; v < kVectors; ++v) {
+      norm_[v] = load(args_.norm, v);
+      if constexpr (kSources > 1) {
+        mix_norm_[v] = load(args_.mix_norm, v);
+        mix_proj_[v] = load(args_.mix_proj, v);
+      }
+    }
+  }
+
+  __device__ __forceinline__ void load_sources() {
+    uint4 delta[kVectors];
+#pragma unroll
+    for (int v = 0; v < kVectors; ++v) {
+      delta[v] = load(args_.delta.row(row_), v);
+      sources_[0][v] = load(args_.sum.row(row_), v, !args_.starts_sum);
+#pragma unroll
+      for (int block = 0; block < kSources - 1; ++block) {
+        sources_[1 + block][v] =
+            load(args_.bank + block * args_.block_stride + row_ * args_.sum.stride, v, block < args_.blocks);
+      }
+    }
+#pragma unroll
+    for (int v = 0; v < kVectors; ++v) {
+      Float8 sum = unpack_bf16(sources_[0][v]);
+      const Float8 change = unpack_bf16(delta[v]);
+#pragma unroll
+      for (int i = 0; i < kVectorValues; ++i) sum[i] += change[i];
+      sources_[0][v] = args_.starts_sum ? delta[v] : pack_bf16(sum);
+    }
+  }
+
+  __device__ __forceinline__ void share_scores() {
+    float sums[2 * kSources] = {};
+#pragma unroll
+    for (int v = 0; v < kVectors; ++v) {
+      Float8 weight = unpack_bf16(mix_norm_[v]);
+      const Float8 projection = unpack_bf16(mix_proj_[v]);
+#pragma unroll
+      for (int i = 0; i < kVectorValues; ++i) weight[i] *= projection[i];
+#pragma unroll
+      for (int s = 0; s < kSources; ++s) {
+        const Float8 values = unpack_bf16(sources_[s][v]);
+        sums[2 * s] = dot(values, values, sums[2 * s]);
+        sums[2 * s + 1] = dot(values, weight, sums[2 * s + 1]);
+      }
+    }
+    warp_sum_scattered<2 * kSources>(sums);
+#pragma unroll
+    for (int first = 0; first < 2 * kSources; first += kWarpSize) {
+      const int i = first + lane_index();
+      if (i < 2 * kSources) team_.share(0, &partials_.scores[warp()][i / 2][i % 2], sums[first / kWarpSize]);
+    }
+    team_.finish_round(0);
+  }
+
+  // Of source `lane`, in base 2.
+  __device__ __forceinline__ float own_score() const {
+    if (lane_index() > args_.blocks) return -INFINITY;
+    float2 total = {};
+#pragma unroll
+    for (int w = 0; w < Team::kMaxWarps; ++w) {
+      const auto* part = reinterpret_cast<const float2*>(partials_.scores[w][lane_index()]);
+      const float2 sums = w < warps() ? *part : float2{};
+      total = {total.x + sums.x, total.y + sums.y};
+    }
+    return kLog2E * total.y * inverse_rms(total.x);
+  }
+
+  __device__ __forceinline__ void find_shares(float (&shares)[kSources]) {
+    share_scores();
+    const float score = own_score();
+    float best = -INFINITY;
+#pragma unroll
+    for (int s = 0; s < kSources; ++s) best = fmaxf(best, shares[s] = shuffle(score, s));
+    float total = 0;
+#pragma unroll
+    for (float& share : shares) total += share = fast_exp2(share - best);
+#pragma unroll
+    for (float& share : shares) share *= fast_reciprocal(total);
+  }
+
+  __device__ __forceinline__ void mix(Float8 (&mixed)[kVectors]) {
+    float shares[kSources] = {1};
+    if constexpr (kSources > 1) find_shares(shares);
+#pragma unroll
+    for (int v = 0; v < kVectors; ++v) {
+      mixed[v] = {};
+#pragma unroll
+      for (int s = 0; s < kSources; ++s) {
+        const Float8 values = unpack_bf16(forget_value(sources_[s][v]));
+#pragma unroll
+        for (int i = 0; i < kVectorValues; ++i) mixed[v][i] = fmaf(shares[s], values[i], mixed[v][i]);
+      }
+    }
+  }
+
+  __device__ __forceinline__ float inverse_rms(const Float8 (&mixed)[kVectors]) {
+    float squares = 0;
+#pragma unroll
+    for (const Float8& values : mixed) squares = dot(values, values, squares);
+    squares = warp_sum(squares);
+    if (lane_index() == 0) team_.share(1, &partials_.squares[warp()], squares);
+    team_.finish_round(1);
+    return inverse_rms(warp_sum(lane_index() < warps() ? partials_.squares[lane_index()] : 0));
+  }
+
+  __device__ __forceinline__ void store(const Float8 (&mixed)[kVectors], float scale) const {
+#pragma unroll
+    for (int v = 0; v < kVectors; ++v) {
+      if (!holds(v)) continue;
+      Float8 out = unpack_bf16(norm_[v]);
+#pragma unroll
+      for (int i = 0; i < kVectorValues; ++i) out[i] *= mixed[v][i] * scale;
+      store_float8(&args_.out.at(row_, column(v)), out);
+      store16(&args_.sum.at(row_, column(v)), sources_[0][v]);
+      if (args_.tap) store_float8(&args_.tap.at(row_, column(v)), mixed[v]);
+    }
+  }
+
+  const ResidualArgs& args_;
+  int row_;
+  Team team_;
+  ResidualPartials<kSources>& partials_;
+  uint4 norm_[kVectors];
+  uint4 mix_norm_[kVectors];
+  uint4 mix_proj_[kVectors];
+  uint4 sources_[kSources][kVectors];
+};
+
+}  // namespace moat::gpu
