@@ -1,0 +1,12 @@
+#include "backend/gpu/cuda/cuda_ops.h"
+#include "emulator/machine/backend.h"
+#include "ops/suite.h"
+
+namespace moat::test {
+namespace {
+
+const bool kPortable = register_op_suite({"portable", Scale::kTiny, emulator::make_backend<gpu::PortableOps>});
+const bool kMma = register_op_suite({"mma", Scale::kTiny, [] { return emulator::make_backend<gpu::CudaOps>(false); }});
+
+}  // namespace
+}  // namespace moat::test

@@ -1,0 +1,4 @@
+if(MOAT_HAS_CUDA)
+  moat_test(gpu moat_gpu moat_op_suite)
+  set_tests_properties(gpu PROPERTIES LABELS gpu)
+endif()

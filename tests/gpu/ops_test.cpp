@@ -1,0 +1,17 @@
+#include "backend/gpu/backend.h"
+#include "ops/suite.h"
+
+namespace moat::test {
+namespace {
+
+bool register_kernels(const std::string& name, GpuKernels kernels, Scale largest) {
+  return register_op_suite(
+      {name, largest, [kernels] { return make_cuda_backend(kernels); }, [] { return why_no_cuda_gpu(); }});
+}
+
+const bool kBest = register_kernels("best", GpuKernels::kBest, Scale::kFull);
+const bool kMma = register_kernels("mma", GpuKernels::kMma, Scale::kFull);
+const bool kPortable = register_kernels("portable", GpuKernels::kPortable, Scale::kMedium);
+
+}  // namespace
+}  // namespace moat::test
