@@ -11,7 +11,7 @@ constexpr int kVectors = 2;
 
 template <int kMaxThreads>
 struct BlockTeam {
-  [[maybe_unused]] static constexpr int kMaxWarps = kMaxThreads / kWarpSize;
+  static constexpr int kMaxWarps = kMaxThreads / kWarpSize;
 
   __device__ int thread() const { return threadIdx.x; }
   __device__ int threads() const { return blockDim.x; }

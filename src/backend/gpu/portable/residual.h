@@ -36,6 +36,8 @@ __device__ __forceinline__ void warp_sum_scattered(float* values) {
 
 template <int kSources, int kVectors, typename Team>
 class ResidualRow {
+  static_assert(Team::kMaxWarps <= kMaxTeamWarps);
+
  public:
   __device__ __forceinline__ ResidualRow(const ResidualArgs& args, int row, Team team,
                                          ResidualPartials<kSources>& partials)
