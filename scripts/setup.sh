@@ -1,0 +1,73 @@
+# shellcheck shell=bash
+# What run.sh, test.sh and .ci/run share. They source it.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+
+# So that checkouts in different folders share compiled objects.
+export CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1
+
+say() { printf '==> %s\n' "$*" >&2; }
+
+die() {
+  printf 'error: %s\n' "$*" >&2
+  exit 1
+}
+
+# install_packages NAME...
+install_packages() {
+  if ! command -v apt-get >/dev/null; then
+    say "There is no apt here, so install what matches these Debian packages yourself: $*"
+    return
+  fi
+  local name missing=() as_root=()
+  for name in "$@"; do
+    [[ $(dpkg-query -W -f '${db:Status-Status} ' "$name" 2>/dev/null) =~ (^| )installed ]] || missing+=("$name")
+  done
+  ((${#missing[@]} > 0)) || return 0
+
+  if ((EUID != 0)); then
+    command -v sudo >/dev/null || die "packages are missing, and so is sudo. As root, run: apt-get install ${missing[*]}"
+    as_root=(sudo)
+  fi
+  say "Installing with ${as_root[0]:+sudo }apt-get: ${missing[*]}"
+  "${as_root[@]}" apt-get update -qq || say "Some package lists could not be updated; trying with those at hand"
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -qq --no-install-recommends --no-remove -o DPkg::Lock::Timeout=120 "${missing[@]}" >/dev/null ||
+    die "apt-get failed. To see why, run as root: apt-get install ${missing[*]}"
+}
+
+# install_build_packages [EXTRA...]
+install_build_packages() {
+  local boost=libboost-dev
+  # Debian 12's default Boost is older than moat needs.
+  if grep -qsx 'VERSION_CODENAME=bookworm' /etc/os-release; then boost=libboost1.81-dev; fi
+  install_packages g++ cmake ninja-build "$boost" nlohmann-json3-dev libcli11-dev libfmt-dev libspdlog-dev libhwy-dev \
+    libpcre2-dev prometheus-cpp-dev "$@"
+}
+
+install_test_tools() {
+  install_build_packages libgtest-dev libgmock-dev librapidcheck-dev python3-venv
+  local wanted=$root/scripts/requirements.txt installed=$root/.venv/requirements.txt
+  if ! cmp -s "$wanted" "$installed" || [[ ! -x $root/.venv/bin/python ]]; then
+    say "Installing in .venv: $(xargs <"$wanted")"
+    python3 -m venv --clear "$root/.venv"
+    "$root/.venv/bin/python" -m pip install --quiet --disable-pip-version-check -r "$wanted"
+    cp "$wanted" "$installed"
+  fi
+}
+
+# configure FOLDER [CMAKE_FLAG...]. Flags in MOAT_CMAKE_FLAGS come first.
+configure() {
+  local user_flags
+  read -ra user_flags <<<"${MOAT_CMAKE_FLAGS:-}"
+  # Unlike -G, the variable leaves alone a folder made with another generator.
+  CMAKE_GENERATOR=Ninja cmake -S "$root" -B "$root/$1" "${user_flags[@]}" "${@:2}" >/dev/null
+}
+
+# build FOLDER TARGET...
+build() {
+  # A compiler can take 2 GiB.
+  local jobs
+  jobs=$(awk -v cores="$(nproc)" '/^MemTotal/ { n = int($2 / 2^21); print (n < 1 ? 1 : n < cores ? n : cores) }' /proc/meminfo)
+  cmake --build "$root/$1" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$jobs}" --target "${@:2}" >&2
+}
