@@ -22,7 +22,8 @@ Case kda_prefill_case(const KdaShape& shape);
 // One sequence, from a state that is not zero, through prefill chunks of these sizes and then a step.
 Case kda_chunking_case(int32_t heads, const std::vector<int32_t>& chunks, bool bounded = true);
 
-// Takes the same tokens by plain steps, and by verify steps of random widths that accept at random. The bits must agree.
+// Takes the same tokens by plain steps, and by verify steps of random widths that accept at random. The bits must
+// agree.
 struct KdaReplayShape {
   int32_t heads = 1;
   int32_t sequences = 1;

@@ -23,7 +23,8 @@ struct Head {
     for (int channel = 0; channel < kKdaDim; ++channel) {
       const float* taps = weights.conv + ((part * heads + head) * kKdaDim + channel) * kKdaTaps;
       double sum = double{taps[kKdaTaps - 1]} * to_float(token.qkv[part][channel]);
-      for (int tap = 0; tap < kKdaTaps - 1; ++tap) sum += double{taps[tap]} * to_float(state.window[tap][part][channel]);
+      for (int tap = 0; tap < kKdaTaps - 1; ++tap)
+        sum += double{taps[tap]} * to_float(state.window[tap][part][channel]);
       out[channel] = sum * logistic(sum);
     }
     return out;

@@ -1,0 +1,75 @@
+#include "ops/probe/dense.h"
+#include "ops/suite.h"
+
+namespace moat::test {
+
+using namespace probe;
+
+std::vector<Case> dense_cases(Scale scale) {
+  if (scale == Scale::kTiny) {
+    return {
+        linear_case({1, 8, 1}),
+        linear_case({1, 256, 100}),
+        linear_case({2, 16, 33, true}),
+        linear_case({3, 72, 17, false, true}),
+        linear_case({.rows = 8, .inputs = 128, .outputs = 48, .padding_rows = 3}),
+        linear_case({5, 520, 7, true, true}),
+        linear_case({17, 64, 40}),
+        linear_case({.rows = 70, .inputs = 40, .outputs = 35, .f32_out = true, .padding_rows = 5}),
+        linears_case({{1, 128, 24, true}, {1, 128, 16}, {1, 128, 40}}),
+        linears_case({{11, 72, 9, true}, {11, 72, 32, false, true}}),
+        gather_rows_case(1, 8),
+        gather_rows_case(9, 264),
+        rms_norm_case({1, 8}),
+        rms_norm_case({3, 264}),
+        rms_norm_case({4, 128, 96, 16}),
+        glu_case(1, 8, kSitu),
+        glu_case(3, 136, kSitu),
+        glu_case(3, 136, kSilu),
+        glu_norm_linear_case({1, 64, 128, 64, 40}),
+        glu_norm_linear_case({5, 24, 128, 16, 33, kSilu, true}),
+        glu_norm_linear_case({19, 32, 64, 32, 24}),
+        residual_case({1, 8}),
+        residual_case({.rows = 2, .width = 256, .starts_sum = true, .taps = true}),
+        residual_case({.rows = 3, .width = 264, .blocks = 1, .padding_rows = 1}),
+        residual_case({.rows = 2, .width = 128, .blocks = 3, .starts_sum = true, .taps = true}),
+        residual_case({.rows = 2, .width = 72, .blocks = kMaxBankBlocks}),
+    };
+  }
+  if (scale == Scale::kMedium) {
+    return {
+        linear_case({1, 7168, 901, true}),
+        linear_case({4, 1216, 1030}),
+        linear_case({7, 4232, 200, false, true}),
+        linear_case({.rows = 16, .inputs = 1536, .outputs = 300, .padding_rows = 2}),
+        linear_case({33, 2056, 257, true, true}),
+        linear_case({64, 576, 384}),
+        linear_case({300, 264, 333}),
+        linear_case({1100, 64, 130, false, true}),
+        linears_case({{8, 2048, 96, true}, {8, 2048, 56}, {8, 2048, 192}}),
+        linears_case({{130, 256, 64, true}, {130, 256, 200}}),
+        gather_rows_case(70, 7168),
+        rms_norm_case({70, 3584, 448, 448}),
+        rms_norm_case({33, 7168}),
+        glu_case(70, 4224, kSitu),
+        glu_norm_linear_case({8, 768, 3584, 448, 520}),
+        glu_norm_linear_case({70, 256, 128, 128, 256}),
+        residual_case({.rows = 1, .width = 7168, .blocks = 8}),
+        residual_case({.rows = 40, .width = 7168, .blocks = 2, .taps = true, .padding_rows = 3}),
+        residual_case({.rows = 300, .width = 2304}),
+    };
+  }
+  std::vector<Case> cases;
+  for (const int32_t rows : {1, 8, 32, 256}) {
+    cases.push_back(linear_case({rows, 7168, 6288}));
+    cases.push_back(linear_case({rows, 1536, 7168}));
+    cases.push_back(linears_case({{rows, 7168, 896, true}, {rows, 7168, 448}, {rows, 7168, 1536}}));
+    cases.push_back(glu_norm_linear_case({rows, 768, 3584, 448, 7168}));
+  }
+  cases.push_back(linear_case({8, 7168, 20480, true}));
+  cases.push_back(linear_case({8192, 1536, 2304}));
+  cases.push_back(residual_case({.rows = 2048, .width = 7168, .blocks = 7}));
+  return cases;
+}
+
+}  // namespace moat::test

@@ -1,0 +1,1 @@
+moat_test(ops moat_op_suite)
