@@ -45,19 +45,18 @@ bool spells(std::string_view text, size_t number) {
 }
 
 template <typename Word>
-uint64_t load(const char* bytes) {
+uint64_t load(std::string_view bytes, size_t offset = 0) {
   Word word;
-  std::memcpy(&word, bytes, sizeof(word));
+  std::memcpy(&word, &bytes[offset], sizeof(word));
   return word;
 }
 
 // With the size, this identifies a token of up to 8 bytes. Overlapping loads avoid a loop.
 uint64_t head_of(std::string_view token) {
-  const char* const end = token.data() + token.size();
-  if (token.size() >= 8) return load<uint64_t>(token.data());
-  if (token.size() >= 4) return load<uint32_t>(token.data()) << 32 | load<uint32_t>(end - 4);
-  if (token.size() >= 2) return load<uint16_t>(token.data()) << 16 | load<uint16_t>(end - 2);
-  return load<uint8_t>(token.data());
+  if (token.size() >= 8) return load<uint64_t>(token);
+  if (token.size() >= 4) return load<uint32_t>(token) << 32 | load<uint32_t>(token, token.size() - 4);
+  if (token.size() >= 2) return load<uint16_t>(token) << 16 | load<uint16_t>(token, token.size() - 2);
+  return load<uint8_t>(token);
 }
 
 }  // namespace
@@ -91,8 +90,8 @@ BytePairEncoder::BytePairEncoder(std::string bytes, std::vector<size_t> offsets)
     Slot& slot = slots_[slot_of(token)];
     require(slot.id == kNone, "tokens {} and {} are the same", slot.id, id);
     slot = {.head = head_of(token), .size = static_cast<uint32_t>(token.size()), .id = id};
-    if (token.size() == 1) byte_tokens_[load<uint8_t>(token.data())] = id;
-    if (token.size() == 2) pair_tokens_[load<uint16_t>(token.data())] = id;
+    if (token.size() == 1) byte_tokens_[load<uint8_t>(token)] = id;
+    if (token.size() == 2) pair_tokens_[load<uint16_t>(token)] = id;
   }
   for (int byte = 0; byte < 256; ++byte) require(byte_tokens_[byte] != kNone, "the byte {} has no token", byte);
 }
@@ -100,7 +99,7 @@ BytePairEncoder::BytePairEncoder(std::string bytes, std::vector<size_t> offsets)
 size_t BytePairEncoder::slot_of(std::string_view token) const {
   const uint64_t head = head_of(token);
   const bool is_long = token.size() > sizeof(head);
-  const uint64_t tail = is_long ? load<uint64_t>(token.data() + token.size() - sizeof(head)) : 0;
+  const uint64_t tail = is_long ? load<uint64_t>(token, token.size() - sizeof(head)) : 0;
   const size_t mask = slots_.size() - 1;
   for (size_t index = random_bits(head, tail + token.size()) & mask;; index = (index + 1) & mask) {
     const Slot& slot = slots_[index];
@@ -110,8 +109,8 @@ size_t BytePairEncoder::slot_of(std::string_view token) const {
 }
 
 TokenId BytePairEncoder::find(std::string_view token) const {
-  if (token.size() == 1) return byte_tokens_[load<uint8_t>(token.data())];
-  if (token.size() == 2) return pair_tokens_[load<uint16_t>(token.data())];
+  if (token.size() == 1) return byte_tokens_[load<uint8_t>(token)];
+  if (token.size() == 2) return pair_tokens_[load<uint16_t>(token)];
   return slots_[slot_of(token)].id;
 }
 
