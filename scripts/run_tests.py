@@ -22,7 +22,8 @@ class Tally:
     skips: Counter[str] = field(default_factory=Counter)  # by reason
 
     def add_junit(self, file: Path) -> None:
-        for case in ElementTree.parse(file).iter("testcase"):
+        # GoogleTest copies any bytes into its messages, UTF-8 or not.
+        for case in ElementTree.fromstring(file.read_text("ascii", errors="replace")).iter("testcase"):
             if case.find("failure") is not None or case.find("error") is not None:
                 self.failures.append(f"{case.get('classname')}.{case.get('name')}")
             elif (skip := case.find("skipped")) is not None:
