@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backend/gpu/cuda/broadcast.h"
 #include "backend/gpu/cuda/ptx.h"
 #include "ops/experts.h"
 
@@ -18,7 +19,7 @@ namespace moat::gpu {
 inline constexpr int kStripRows = 32;
 inline constexpr int kTileColumns = 32;
 
-// A lane's part of a tile, as [pair of its rows][half of the columns][register of mma_bf16's operand].
+// A lane's part of a tile, as [half of the columns][pair of its rows][register of mma_bf16's operand].
 struct TileOperands {
   uint32_t registers[2][2][4];
 };
@@ -84,12 +85,12 @@ struct Mxfp4Tile {
 #pragma unroll
     for (int pair = 0; pair < 2; ++pair) {
       const uint32_t both = (pair == 0 ? exponents : rotate_right(exponents, 8)) & kExponentBits;
-      const uint32_t first = prmt(both, both, 0x1010);
-      const uint32_t second = prmt(both, both, 0x3232);
+      const uint32_t first = broadcast_bf16<0>(both);
+      const uint32_t second = broadcast_bf16<1>(both);
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         const uint32_t word = words[pair][half];
-        uint32_t(&operand)[4] = out.registers[pair][half];
+        uint32_t(&operand)[4] = out.registers[half][pair];
         operand[0] = mul_bf16x2(word & kCodeBits, first);
         operand[1] = mul_bf16x2(rotate_right(word, 3) & kCodeBits, second);
         operand[2] = mul_bf16x2(rotate_right(word, 6) & kCodeBits, first);
@@ -120,28 +121,41 @@ MOAT_HOST_DEVICE inline StripLayout down_layout(const ExpertShape& shape) {
   return {gate_up_layout(shape).tiles(), shape.width / kStripRows, shape.inner / kTileColumns};
 }
 
-// A warp starts copying up to kMost tiles to shared memory.
-template <int kMost, typename Tile>
-__device__ __forceinline__ void copy_tiles(Tile* target, const Tile* source, int count) {
-  constexpr int kTileVectors = sizeof(Tile) / sizeof(uint4);
+// A warp's copying of consecutive tiles to shared memory. The source is kept for each lane, which saves more
+// instructions than the copies take.
+template <typename Tile>
+class TileReader {
+ public:
+  TileReader() = default;
+  __device__ explicit TileReader(const Tile* first) : next_(reinterpret_cast<const uint4*>(first) + lane_index()) {}
+
+  // Starts copying the next `count` tiles, which is at most kMost.
+  template <int kMost>
+  __device__ __forceinline__ void read(Tile* target, int count) {
+    uint4* own = reinterpret_cast<uint4*>(target) + lane_index();
+    const int vectors_left = count * kTileVectors - lane_index();
 #pragma unroll
-  for (int first = 0; first < kMost * kTileVectors; first += kWarpSize) {
-    const int index = first + lane_index();
-    if (index < count * kTileVectors) {
-      cp_async(reinterpret_cast<uint4*>(target) + index, reinterpret_cast<const uint4*>(source) + index);
+    for (int i = 0; i < kMost * kTileVectors; i += kWarpSize) {
+      if (i < vectors_left) cp_async(own + i, next_ + i);
     }
+    skip(count);
   }
-}
+  __device__ __forceinline__ void skip(int count) { next_ += count * kTileVectors; }
+
+ private:
+  static constexpr int kTileVectors = sizeof(Tile) / sizeof(uint4);
+
+  const uint4* next_ = nullptr;
+};
 
 // These take the sums of a lane's four rows for one token, and that token's row of the output.
-__device__ __forceinline__ void store_activated(Bf16* row, int strip, int lane_group, const Activation& activation,
-                                                float4 sums) {
-  *reinterpret_cast<uint32_t*>(row + strip * (kStripRows / 2) + 2 * lane_group) =
+__device__ __forceinline__ void store_activated(Bf16* row, int strip, const Activation& activation, float4 sums) {
+  *reinterpret_cast<uint32_t*>(row + strip * (kStripRows / 2) + lane_index() / 4 * 2) =
       pack_bf16(fast_activation(activation, sums.x, sums.y), fast_activation(activation, sums.z, sums.w));
 }
-__device__ __forceinline__ void store_down(Bf16* row, int strip, int lane_group, float4 sums) {
-  *reinterpret_cast<uint2*>(row + strip * kStripRows + 4 * lane_group) = {pack_bf16(sums.x, sums.y),
-                                                                           pack_bf16(sums.z, sums.w)};
+__device__ __forceinline__ void store_down(Bf16* row, int strip, float4 sums) {
+  *reinterpret_cast<uint2*>(row + strip * kStripRows + lane_index() / 4 * 4) = {pack_bf16(sums.x, sums.y),
+                                                                                 pack_bf16(sums.z, sums.w)};
 }
 
 // From the two accumulators of a strip, for the lane's first or second token.

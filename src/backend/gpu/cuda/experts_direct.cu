@@ -6,6 +6,7 @@
 #include "backend/gpu/cuda/expert_kernels.h"
 #include "backend/gpu/cuda/expert_tiles.h"
 #include "backend/gpu/portable/expert_groups.h"
+#include "backend/gpu/portable/load_early.h"
 
 namespace moat::gpu {
 namespace {
@@ -40,13 +41,13 @@ class WarpStream {
   }
 
   __device__ void fetch_weights(const Tile* weights) {
-    weights_ = weights;
+    weights_ = TileReader<Tile>(weights);
 #pragma unroll
     for (int stage = 0; stage < kStages; ++stage) fetch_stage(stage * kStageTiles, stage * kStageTiles);
   }
 
   // Every lane gets the sums of its four rows.
-  __device__ float4 multiply() const {
+  __device__ float4 multiply() {
     float sums[2][4] = {};
     for (int first = 0, slot = 0; first < tiles_; first += kStageTiles) {
       cp_async_wait<kStages - 1>();
@@ -59,7 +60,7 @@ class WarpStream {
         const TileOperands weights = ring_[slot + i].operands();
 #pragma unroll
         for (int j = 0; j < 4; ++j) {
-          mma_bf16(sums[j % 2], weights.registers[j % 2][j / 2], input[j / 2 * 2], input[j / 2 * 2 + 1]);
+          mma_bf16(sums[j % 2], weights.registers[j / 2][j % 2], input[j / 2 * 2], input[j / 2 * 2 + 1]);
         }
       }
       sync_warp();
@@ -70,15 +71,15 @@ class WarpStream {
   }
 
  private:
-  __device__ void fetch_stage(int slot, int first) const {
-    if (first < tiles_) copy_tiles<kStageTiles>(ring_ + slot, weights_ + first, min(kStageTiles, tiles_ - first));
+  __device__ void fetch_stage(int slot, int first) {
+    if (first < tiles_) weights_.template read<kStageTiles>(ring_ + slot, min(kStageTiles, tiles_ - first));
     cp_async_commit();
   }
 
   int tiles_;
   Tile* ring_;
   Bf16* input_;
-  const Tile* weights_ = nullptr;
+  TileReader<Tile> weights_;
 };
 
 // The first warp gets the sums over all warps, dealt to its lanes in the same way.
@@ -134,7 +135,7 @@ __global__ __launch_bounds__(kGateUpWarps* kWarpSize, 3) void gate_up_kernel(Exp
 
   const float4 sums = sum_over_warps(stream.multiply());
   if (stores_sums()) {
-    store_activated(activated.row(row * args.ids.cols + choice), strip, lane_index() / 4, args.activation, sums);
+    store_activated(activated.row(row * args.ids.cols + choice), strip, args.activation, sums);
   }
 }
 
@@ -146,7 +147,7 @@ __global__ __launch_bounds__(kMaxChosenExperts* kWarpSize) void down_kernel(Expe
   const int choice = warp_index();
   const int row = blockIdx.y;
   const StripLayout layout = down_layout(args.shape);
-  const int32_t id = *static_cast<const volatile int32_t*>(&args.ids.at(row, choice));
+  const int32_t id = load_early(args.ids.at(row, choice));
   const bool is_used = is_expert(args, id);
   WarpStream<Tile> stream(is_used ? layout.strip_tiles : 0, layout.strip_tiles);
   if (is_used) stream.fetch_weights(layout.strip<Tile>(args.experts[id], strip));
@@ -157,7 +158,7 @@ __global__ __launch_bounds__(kMaxChosenExperts* kWarpSize) void down_kernel(Expe
   cp_async_wait<0>();
   const float4 own = stream.multiply();
   const float4 sums = sum_over_warps({weight * own.x, weight * own.y, weight * own.z, weight * own.w});
-  if (stores_sums()) store_down(args.out.row(row), strip, lane_index() / 4, sums);
+  if (stores_sums()) store_down(args.out.row(row), strip, sums);
 }
 
 template <typename Tile>

@@ -4,8 +4,7 @@
 #include <algorithm>
 
 #include "backend/gpu/cuda/expert_kernels.h"
-#include "backend/gpu/cuda/expert_tiles.h"
-#include "backend/gpu/portable/expert_groups.h"
+#include "backend/gpu/cuda/expert_product.h"
 
 namespace moat::gpu {
 namespace {
@@ -34,190 +33,157 @@ struct Tiling {
   };
 };
 
-struct Product {
-  bool is_down = false;
-  StripLayout layout;
-  int32_t passes = 0;  // strips for each warp
-  int32_t group_blocks = 0;
-  Matrix<const Bf16> input;
-  Matrix<Bf16> out;
-  const ExpertGroup* groups = nullptr;
-  const int32_t* pairs = nullptr;
-  int32_t chosen = 0;
-  Activation activation;
-};
-
 // A warp's place in its sequence of stages.
 template <typename T>
 struct Cursor {
   int strip;
-  int tile = 0;
+  typename T::Stage* stage = dynamic_shared<typename T::Stage>();
   int slot = 0;
+  int tile = 0;
 
   __device__ int tiles(const StripLayout& layout) const { return min(T::kStageTiles, layout.strip_tiles - tile); }
 
-  __device__ void advance(const StripLayout& layout) {
-    slot = slot + 1 == T::kStages ? 0 : slot + 1;
+  // Returns whether a strip has ended.
+  __device__ bool advance(const StripLayout& layout) {
+    const int move = slot == T::kStages - 1 ? 1 - T::kStages : 1;
+    slot += move;
+    stage += move;
     tile += T::kStageTiles;
-    if (tile < layout.strip_tiles) return;
+    if (tile < layout.strip_tiles) return false;
     tile = 0;
     strip += T::kWarps;
+    return true;
   }
 };
 
 template <typename T>
-struct Sums {
-  float values[T::kTokenTiles][2][4] = {};
+struct WeightFetcher {
+  Cursor<T> at;
+  TileReader<typename T::Tile> reader;
 
-  // Token tiles past the group's end are skipped. Within the last, stale inputs reach only sums that are dropped.
-  __device__ __forceinline__ void add_tile(const typename T::Stage& stage, int tile, int tokens) {
-    const TileOperands weights = stage.weights[warp_index()][tile].operands();
+  __device__ __forceinline__ void fetch(const StripLayout& layout) {
+    reader.template read<T::kStageTiles>(at.stage->weights[warp_index()], at.strip < layout.strips ? at.tiles(layout) : 0);
+    if (at.advance(layout)) reader.skip((T::kWarps - 1) * layout.strip_tiles);
+  }
+};
+
+template <typename T>
+class InputFetcher {
+ public:
+  __device__ InputFetcher(const ExpertProduct& product, const ExpertGroup& group) : tokens_left_(group.count - own_token()) {
 #pragma unroll
-    for (int j = 0; j < T::kTokenTiles; ++j) {
-      if (j > 0 && 8 * j >= tokens) break;
+    for (int i = 0; i < T::kInputCopies; ++i) {
+      const int token = min(own_token() + i * T::kTokensAtOnce, group.count - 1);
+      rows_[i] = &product.input.at(product.input_row(group.first + token), own_column());
+    }
+  }
+
+  __device__ __forceinline__ void fetch(const Cursor<T>& at, int columns) const {
+    const int first = at.tile * kTileColumns;
+    const int tokens_left = first + own_column() < columns ? tokens_left_ : 0;
+#pragma unroll
+    for (int i = 0; i < T::kInputCopies; ++i) {
+      const int token = i * T::kTokensAtOnce;
+      if (token < tokens_left) cp_async(&at.stage->inputs[own_token() + token][own_column()], rows_[i] + first);
+    }
+  }
+
+ private:
+  __device__ static int own_token() { return threadIdx.x / T::kTokenThreads; }
+  __device__ static int own_column() { return threadIdx.x % T::kTokenThreads * kVectorValues; }
+
+  int tokens_left_;
+  const Bf16* rows_[T::kInputCopies];
+};
+
+// Token tiles past the group's end are skipped. Within the last, stale inputs reach only sums that are dropped.
+template <typename T>
+__device__ __forceinline__ void multiply_tile(const typename T::Stage& stage, int tile, int tokens,
+                                              StripSums<T::kTokenTiles>& sums) {
+  const TileOperands weights = stage.weights[warp_index()][tile].operands();
+  constexpr int kBatch = T::kTokenTiles < 4 ? 1 : 2;  // token tiles to a branch
+#pragma unroll
+  for (int first = 0; first < T::kTokenTiles; first += kBatch) {
+    if (first > 0 && 8 * first >= tokens) continue;
+#pragma unroll
+    for (int j = first; j < first + kBatch; ++j) {
       uint32_t input[4];
       ldmatrix(input, &stage.inputs[8 * j + lane_index() % 8][tile * kTileColumns + lane_index() / 8 * 8]);
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        mma_bf16(values[j][i % 2], weights.registers[i % 2][i / 2], input[i / 2 * 2], input[i / 2 * 2 + 1]);
+        mma_bf16(sums.values[i % 2][j], weights.registers[i / 2][i % 2], input[i / 2 * 2], input[i / 2 * 2 + 1]);
       }
     }
   }
-
-  __device__ __forceinline__ void store(const Product& product, const int32_t* out_rows, int tokens, int strip) const {
-#pragma unroll
-    for (int j = 0; j < 2 * T::kTokenTiles; ++j) {
-      const int token = j / 2 * 8 + lane_index() % 4 * 2 + j % 2;
-      if (token >= tokens) break;
-      const float4 sums = token_sums<typename T::Tile>(values[j / 2][0], values[j / 2][1], j % 2);
-      Bf16* row = product.out.row(out_rows[token]);
-      if (product.is_down) {
-        store_down(row, strip, lane_index() / 4, sums);
-      } else {
-        store_activated(row, strip, lane_index() / 4, product.activation, sums);
-      }
-    }
-  }
-};
-
-__device__ ExpertGroup load_group(const volatile ExpertGroup& group) { return {group.expert, group.first, group.count}; }
+}
 
 template <typename T>
-__global__ __launch_bounds__(T::kThreads, T::kResidentBlocks) void grouped_kernel(Product product) {
-  using Tile = typename T::Tile;
-  __shared__ int32_t out_rows[T::kTokens];
-  auto* ring = dynamic_shared<typename T::Stage>();
+__global__ __launch_bounds__(T::kThreads, T::kResidentBlocks) void grouped_kernel(ExpertProduct product, int group_blocks,
+                                                                                  int block_passes) {
   const StripLayout& layout = product.layout;
+  product.begin();
+  const ExpertGroup group = product.group(blockIdx.x / group_blocks);
+  if (group.count == 0) return wait_for_previous_kernel();
+  const int block_strip = blockIdx.x % group_blocks * block_passes * T::kWarps;
+  const int passes = min(block_passes, ceil_div(layout.strips - block_strip, T::kWarps));
+  const int steps = passes * ceil_div(layout.strip_tiles, T::kStageTiles);
 
-  // The down product starts only once the other has passed its wait, so it can read the groups before its own.
-  if (!product.is_down) wait_for_previous_kernel();
-  allow_next_kernel();
-  const ExpertGroup group = load_group(product.groups[blockIdx.x / product.group_blocks]);
-  const int block_strip = blockIdx.x % product.group_blocks * product.passes * T::kWarps;
-  const int passes = min(product.passes, ceil_div(layout.strips - block_strip, T::kWarps));
-  const int steps = group.count == 0 ? 0 : passes * ceil_div(layout.strip_tiles, T::kStageTiles);
-
-  const auto fetch_weights = [&](const Cursor<T>& at) {
-    if (at.strip >= layout.strips) return;
-    copy_tiles<T::kStageTiles>(ring[at.slot].weights[warp_index()], layout.strip<Tile>(group.expert, at.strip) + at.tile,
-                               at.tiles(layout));
-  };
-  const Cursor<T> start{block_strip + warp_index()};
-  Cursor<T> ahead = start;
-  for (int step = 0; step < min(steps, T::kStages - 1); ++step, ahead.advance(layout)) {
-    fetch_weights(ahead);
-    if (!product.is_down && step == 0) break;  // the rest follow their inputs
-  }
+  Cursor<T> at{block_strip + warp_index()};
+  WeightFetcher<T> weights{at, TileReader(layout.strip<typename T::Tile>(group.expert, at.strip))};
+  for (int step = 0; step < min(steps, T::kStages - 1); ++step) weights.fetch(layout);
+  const InputFetcher<T> inputs(product, group);
   wait_for_previous_kernel();
-  if (steps == 0) return;
-
-  const int own_token = threadIdx.x / T::kTokenThreads;
-  const int own_column = threadIdx.x % T::kTokenThreads * kVectorValues;
-  int32_t input_rows[T::kInputCopies];
-#pragma unroll
-  for (int i = 0; i < T::kInputCopies; ++i) {
-    const int place = group.first + min(own_token + i * T::kTokensAtOnce, group.count - 1);
-    input_rows[i] = product.is_down ? place : product.pairs[place] / product.chosen;
-  }
-  const auto fetch_inputs = [&](const Cursor<T>& at) {
-    const int column = at.tile * kTileColumns + own_column;
-#pragma unroll
-    for (int i = 0; i < T::kInputCopies; ++i) {
-      const int token = own_token + i * T::kTokensAtOnce;
-      if (token < group.count && column < product.input.cols) {
-        cp_async(&ring[at.slot].inputs[token][own_column], &product.input.at(input_rows[i], column));
-      }
-    }
-  };
-  ahead = start;
+  Cursor<T> ahead = at;
   for (int step = 0; step < T::kStages - 1; ++step, ahead.advance(layout)) {
-    if (step < steps) {
-      if (!product.is_down && step > 0) fetch_weights(ahead);
-      fetch_inputs(ahead);
-    }
+    if (step < steps) inputs.fetch(ahead, product.input.cols);
     cp_async_commit();
   }
-  if (const int token = threadIdx.x; token < group.count) {
-    out_rows[token] = product.is_down ? product.pairs[group.first + token] : group.first + token;
-  }
 
-  Sums<T> sums;
-  Cursor<T> at = start;
-  for (int step = 0; step < steps; ++step, at.advance(layout), ahead.advance(layout)) {
-    cp_async_wait<T::kStages - 2>();
-    __syncthreads();
-    if (step + T::kStages - 1 < steps) {
-      fetch_weights(ahead);
-      fetch_inputs(ahead);
-    }
-    cp_async_commit();
-    if (at.strip >= layout.strips) continue;
-
-    if (at.tiles(layout) == T::kStageTiles) {
+  for (int steps_to_fetch = steps - (T::kStages - 1), pass = 0; pass < passes; ++pass) {
+    const int strip = at.strip;
+    StripSums<T::kTokenTiles> sums{};
+    do {
+      cp_async_wait<T::kStages - 2>();
+      __syncthreads();
+      if (steps_to_fetch-- > 0) {
+        inputs.fetch(weights.at, product.input.cols);
+        weights.fetch(layout);
+      }
+      cp_async_commit();
+      const int tiles = strip < layout.strips ? at.tiles(layout) : 0;
 #pragma unroll
-      for (int tile = 0; tile < T::kStageTiles; ++tile) sums.add_tile(ring[at.slot], tile, group.count);
-    } else {
-#pragma unroll 1
-      for (int tile = 0; tile < at.tiles(layout); ++tile) sums.add_tile(ring[at.slot], tile, group.count);
-    }
-    if (at.tile + T::kStageTiles >= layout.strip_tiles) {
-      sums.store(product, out_rows, group.count, at.strip);
-      sums = {};
-    }
+      for (int tile = 0; tile < T::kStageTiles; ++tile) {
+        if (tile < tiles) multiply_tile<T>(*at.stage, tile, group.count, sums);
+      }
+    } while (!at.advance(layout));
+    if (strip < layout.strips) product.store<typename T::Tile>(sums, group, strip);
   }
 }
 
 template <typename T>
 void run(const Gpu& gpu, const ExpertsArgs& args, std::byte* scratch) {
-  const ExpertWork work = lay_out_expert_work(args, T::kTokens, scratch);
-  const auto multiply = [&](bool is_down, StripLayout layout, Matrix<const Bf16> input, Matrix<Bf16> out) {
-    const int all_passes = ceil_div(layout.strips, T::kWarps);
-    const int blocks = ceil_div(all_passes, ceil_div(kBlockTilesGoal, layout.strip_tiles));
-    const int passes = ceil_div(all_passes, blocks);
-    const LaunchShape shape{.grid = {work.max_groups * blocks},
+  run_expert_products(gpu, args, T::kTokens, scratch, [&](const ExpertProduct& product) {
+    const int passes = ceil_div(product.layout.strips, T::kWarps);
+    const int blocks = ceil_div(passes, ceil_div(kBlockTilesGoal, product.layout.strip_tiles));
+    const LaunchShape shape{.grid = {product.max_groups * blocks},
                             .block = {T::kThreads},
                             .shared_bytes = T::kStages * sizeof(typename T::Stage)};
-    launch(gpu, grouped_kernel<T>, shape,
-           {is_down, layout, passes, blocks, input, out, work.groups, work.pairs, args.ids.cols, args.activation});
-  };
-  group_pairs(gpu, args, work);
-  multiply(false, gate_up_layout(args.shape), args.input, work.activated);
-  multiply(true, down_layout(args.shape), work.activated, work.outputs);
-  combine_pairs(gpu, args, work);
+    launch(gpu, grouped_kernel<T>, shape, product, blocks, ceil_div(passes, blocks));
+  });
 }
 
 }  // namespace
 
 void grouped_experts(const Gpu& gpu, const ExpertsArgs& args, std::byte* scratch) {
-  const int rows_per_expert = args.ids.rows * args.ids.cols / args.expert_count;
+  const int rows = rows_per_expert(args);
   if (args.shape.format == ExpertFormat::kBf16) {
-    if (rows_per_expert < 8) return run<Tiling<Bf16Tile, 2, 4, 1, 4, 4>>(gpu, args, scratch);
+    if (rows < 8) return run<Tiling<Bf16Tile, 2, 4, 1, 4, 4>>(gpu, args, scratch);
     return run<Tiling<Bf16Tile, 8, 8, 1, 4, 2>>(gpu, args, scratch);
   }
   // VARIANTS
-  if (rows_per_expert < 1) return run<Tiling<Mxfp4Tile, 1, 4, 4, 3, 6>>(gpu, args, scratch);
-  if (rows_per_expert < 8) return run<Tiling<Mxfp4Tile, 2, 4, 4, 4, 4>>(gpu, args, scratch);
-  if (rows_per_expert < 24) return run<Tiling<Mxfp4Tile, 4, 8, 4, 3, 2>>(gpu, args, scratch);
+  if (rows < 1) return run<Tiling<Mxfp4Tile, 1, 4, 4, 3, 6>>(gpu, args, scratch);
+  if (rows < 8) return run<Tiling<Mxfp4Tile, 2, 4, 4, 4, 4>>(gpu, args, scratch);
+  if (rows < 24) return run<Tiling<Mxfp4Tile, 4, 8, 4, 3, 2>>(gpu, args, scratch);
   run<Tiling<Mxfp4Tile, 8, 8, 2, 4, 2>>(gpu, args, scratch);
 }
 

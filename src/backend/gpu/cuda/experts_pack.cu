@@ -36,7 +36,7 @@ __device__ void for_each_operand(const int64_t (&starts)[4], Make make) {
 __device__ void pack_tile(const ExpertShape& /*shape*/, const std::byte* expert, const int64_t (&starts)[4], Bf16Tile& tile) {
   const auto* pairs = reinterpret_cast<const uint32_t*>(expert);
   for_each_operand(starts, [&](int pair, int half, const int64_t(&at)[4]) {
-    tile.registers[pair][half][lane_index()] = {pairs[at[0] / 2], pairs[at[1] / 2], pairs[at[2] / 2], pairs[at[3] / 2]};
+    tile.registers[half][pair][lane_index()] = {pairs[at[0] / 2], pairs[at[1] / 2], pairs[at[2] / 2], pairs[at[3] / 2]};
   });
 }
 

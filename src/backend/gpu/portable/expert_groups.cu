@@ -2,6 +2,7 @@
 
 #include "backend/gpu/portable/expert_groups.h"
 #include "backend/gpu/portable/kernel.h"
+#include "backend/gpu/portable/load_early.h"
 
 namespace moat::gpu {
 namespace {
@@ -65,7 +66,9 @@ __global__ __launch_bounds__(kMaxExperts) void group_kernel(ExpertsArgs args, Ex
 
   for (int pair = slice_first + threadIdx.x; pair < min(pairs, slice_first + kSlicePairs); pair += blockDim.x) {
     const int32_t id = id_of(pair);
-    if (is_expert(args, id)) work.pairs[atomicAdd(&places[id], 1)] = pair;
+    const int32_t place = is_expert(args, id) ? atomicAdd(&places[id], 1) : kNone;
+    work.places[pair] = place;
+    if (place != kNone) work.rows[place] = pair / chosen;
   }
   if (blockIdx.x != 0) return;
 
@@ -77,32 +80,34 @@ __global__ __launch_bounds__(kMaxExperts) void group_kernel(ExpertsArgs args, Ex
   for (int i = (totals >> 32) + threadIdx.x; i < work.max_groups; i += blockDim.x) work.groups[i] = {};
 }
 
-__global__ void combine_kernel(ExpertsArgs args, Matrix<const Bf16> outputs) {
-  begin_kernel();
+__global__ __launch_bounds__(kCombineThreads, 8) void combine_kernel(ExpertsArgs args, ExpertWork work) {
+  __shared__ int32_t places[kMaxChosenExperts];
+  __shared__ float weights[kMaxChosenExperts];
+  allow_next_kernel();
   const int row = blockIdx.x;
+  const int chosen = args.ids.cols;
+  if (const int choice = threadIdx.x; choice < kMaxChosenExperts) {
+    places[choice] = choice < chosen ? load_early(work.places[row * chosen + choice]) : kNone;
+    weights[choice] = places[choice] != kNone ? load_early(args.weights.at(row, choice)) : 0;
+  }
+  __syncthreads();
+  wait_for_previous_kernel();
+
   const int column = (blockIdx.y * kCombineThreads + threadIdx.x) * kVectorValues;
   if (column >= args.out.cols) return;
-  const int chosen = args.ids.cols;
-  constexpr int kBatch = 16;
+  constexpr int kBatch = 16;  // loads in flight
   Float8 sums{};
   for (int first = 0; first < chosen; first += kBatch) {
-    // Outputs that nothing wrote are loaded too, so that no load waits for an id.
-    uint4 bits[kBatch];
-    int32_t ids[kBatch];
-    float weights[kBatch];
+    uint4 bits[kBatch] = {};
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
-      const int choice = min(first + i, chosen - 1);
-      bits[i] = load16(&outputs.at(row * chosen + choice, column));
-      ids[i] = args.ids.at(row, choice);
-      weights[i] = args.weights.at(row, choice);
+      if (places[first + i] != kNone) bits[i] = load16(&work.outputs.at(places[first + i], column));
     }
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
-      const bool is_used = first + i < chosen && is_expert(args, ids[i]);
       const Float8 values = unpack_bf16(bits[i]);
 #pragma unroll
-      for (int j = 0; j < kVectorValues; ++j) sums[j] = is_used ? fmaf(weights[i], values[j], sums[j]) : sums[j];
+      for (int j = 0; j < kVectorValues; ++j) sums[j] = fmaf(weights[first + i], values[j], sums[j]);
     }
   }
   store_float8(&args.out.at(row, column), sums);
@@ -124,7 +129,8 @@ ExpertWork lay_out_expert_work(const ExpertsArgs& args, int32_t group_capacity, 
   return {.groups = take<ExpertGroup>(scratch, max_groups),
           .max_groups = max_groups,
           .group_capacity = group_capacity,
-          .pairs = take<int32_t>(scratch, pairs),
+          .places = take<int32_t>(scratch, pairs),
+          .rows = take<int32_t>(scratch, pairs),
           .activated = dense_matrix(take<Bf16>(scratch, int64_t{pairs} * args.shape.inner), pairs, args.shape.inner),
           .outputs = dense_matrix(take<Bf16>(scratch, int64_t{pairs} * args.shape.width), pairs, args.shape.width)};
 }
@@ -136,7 +142,7 @@ void group_pairs(const Gpu& gpu, const ExpertsArgs& args, const ExpertWork& work
 
 void combine_pairs(const Gpu& gpu, const ExpertsArgs& args, const ExpertWork& work) {
   const Extent grid{args.out.rows, ceil_div(args.out.cols, kCombineThreads * kVectorValues)};
-  launch(gpu, combine_kernel, {.grid = grid, .block = {kCombineThreads}}, args, work.outputs);
+  launch(gpu, combine_kernel, {.grid = grid, .block = {kCombineThreads}}, args, work);
 }
 
 }  // namespace moat::gpu

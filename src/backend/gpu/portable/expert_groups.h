@@ -4,13 +4,14 @@
 #include "ops/experts.h"
 
 // The first and last steps of the routed experts, around whichever kernels take their products. A pair is one row with
-// one of its experts, numbered row * chosen + choice.
+// one of its experts, numbered row * chosen + choice, and its place is its index once pairs are sorted by expert.
+// The order within an expert varies from run to run, which changes no result.
 namespace moat::gpu {
 
 // Pairs that share an expert. An expert with many has several groups.
 struct alignas(16) ExpertGroup {
   const std::byte* expert;
-  int32_t first;  // in ExpertWork::pairs
+  int32_t first;  // place
   int32_t count;  // zero past the last group
 };
 
@@ -19,9 +20,10 @@ struct ExpertWork {
   ExpertGroup* groups = nullptr;
   int32_t max_groups = 0;
   int32_t group_capacity = 0;  // pairs, a multiple of 8
-  int32_t* pairs = nullptr;    // sorted by expert, and in any order within one, which changes no result
-  Matrix<Bf16> activated;      // in the order of `pairs`
-  Matrix<Bf16> outputs;        // by pair, before its weight is applied
+  int32_t* places = nullptr;   // by pair, and kNone for one with no expert
+  int32_t* rows = nullptr;     // by place, as are the rest
+  Matrix<Bf16> activated;
+  Matrix<Bf16> outputs;  // before the router's weights
 };
 
 MOAT_HOST_DEVICE inline bool is_expert(const ExpertsArgs& args, int32_t id) {
@@ -31,7 +33,8 @@ MOAT_HOST_DEVICE inline bool is_expert(const ExpertsArgs& args, int32_t id) {
 // `scratch` has the size that experts_scratch_bytes gives.
 ExpertWork lay_out_expert_work(const ExpertsArgs& args, int32_t group_capacity, std::byte* scratch);
 
-// Fills `groups` and `pairs`.
+// Fills `groups`, `places` and `rows`. The kernel that follows must wait before it allows the next, so that those after
+// it can read them early.
 void group_pairs(const Gpu& gpu, const ExpertsArgs& args, const ExpertWork& work);
 
 // Adds each row's weighted outputs in the order of its choices.

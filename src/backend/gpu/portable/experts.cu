@@ -29,12 +29,13 @@ __device__ Float8 load_weights(const ExpertShape& shape, const std::byte* expert
 
 // Rows of the weight tile alternate between gate and up, so a thread has both halves of each activation.
 __global__ void gate_up_kernel(ExpertsArgs args, ExpertWork work) {
-  begin_kernel();
+  wait_for_previous_kernel();
+  allow_next_kernel();
   const ExpertGroup group = work.groups[blockIdx.x];
   if (group.count == 0) return;
   const int row = fetched_tile_row();
   const int first_column = blockIdx.y * kProductTile / 2;
-  const Bf16* input = row < group.count ? args.input.row(work.pairs[group.first + row] / args.ids.cols) : nullptr;
+  const Bf16* input = row < group.count ? args.input.row(work.rows[group.first + row]) : nullptr;
   const Projection projection = row % 2 == 0 ? Projection::kGate : Projection::kUp;
   const int64_t first_weight = int64_t{first_column + row / 2} * args.shape.width;
   const ProductPatch patch = tile_product(
@@ -66,7 +67,7 @@ __global__ void down_kernel(ExpertShape shape, ExpertWork work) {
   for (int i = 0; i < kProductPatch; ++i) {
     const int member = ProductPatch::first_input() + i;
     if (member >= group.count || column >= shape.width) break;
-    *reinterpret_cast<uint2*>(&work.outputs.at(work.pairs[group.first + member], column)) = {
+    *reinterpret_cast<uint2*>(&work.outputs.at(group.first + member, column)) = {
         pack_bf16(patch.sums[i][0], patch.sums[i][1]), pack_bf16(patch.sums[i][2], patch.sums[i][3])};
   }
 }

@@ -34,6 +34,10 @@ class Mbarrier {
   __device__ __forceinline__ void arrive_expecting(int bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address()), "r"(bytes) : "memory");
   }
+  // Counts as an arrival once this thread's earlier cp_async copies have landed.
+  __device__ __forceinline__ void arrive_after_cp_async() {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(address()) : "memory");
+  }
   // Waits for the end of a phase, counted from 0: the current one or the one before. Phase -1 has ended at the start.
   __device__ __forceinline__ void wait(int phase) {
     asm volatile(
@@ -59,6 +63,14 @@ __device__ __forceinline__ void load_panel(void* panel, const CUtensorMap& map, 
           shared_address(panel)),
       "l"(&map), "r"(column), "r"(row), "r"(filled.address())
       : "memory");
+}
+
+// One thread starts copying a run of bytes. The addresses and the size are multiples of 16.
+__device__ __forceinline__ void load_bytes(void* shared, const void* global, int bytes, Mbarrier& filled) {
+  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
+                   shared_address(shared)),
+               "l"(global), "r"(bytes), "r"(filled.address())
+               : "memory");
 }
 
 // Barriers 1 to 15, for some of a block's warps. `threads` counts those that wait and those that only arrive.

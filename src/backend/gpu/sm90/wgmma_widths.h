@@ -1,0 +1,50 @@
+#pragma once
+
+#include "backend/gpu/sm90/wgmma.h"
+
+// The product with its first operand in registers, for each multiple of 16 columns up to 160.
+namespace moat::gpu::sm90 {
+
+inline constexpr int kMaxWgmmaColumns = 160;
+
+#define MOAT_NAMES_16 "%0, %1, %2, %3, %4, %5, %6, %7"
+#define MOAT_NAMES_32 MOAT_NAMES_16 ", %8, %9, %10, %11, %12, %13, %14, %15"
+#define MOAT_NAMES_48 MOAT_NAMES_32 ", %16, %17, %18, %19, %20, %21, %22, %23"
+#define MOAT_NAMES_64 MOAT_NAMES_48 ", %24, %25, %26, %27, %28, %29, %30, %31"
+#define MOAT_NAMES_80 MOAT_NAMES_64 ", %32, %33, %34, %35, %36, %37, %38, %39"
+#define MOAT_NAMES_96 MOAT_NAMES_80 ", %40, %41, %42, %43, %44, %45, %46, %47"
+#define MOAT_NAMES_112 MOAT_NAMES_96 ", %48, %49, %50, %51, %52, %53, %54, %55"
+#define MOAT_NAMES_128 MOAT_NAMES_112 ", %56, %57, %58, %59, %60, %61, %62, %63"
+#define MOAT_NAMES_144 MOAT_NAMES_128 ", %64, %65, %66, %67, %68, %69, %70, %71"
+#define MOAT_NAMES_160 MOAT_NAMES_144 ", %72, %73, %74, %75, %76, %77, %78, %79"
+
+#define MOAT_FIRST_16 MOAT_SUMS_8(sum, 0), MOAT_SUMS_8(sum, 1)
+#define MOAT_FIRST_32 MOAT_FIRST_16, MOAT_SUMS_8(sum, 2), MOAT_SUMS_8(sum, 3)
+#define MOAT_FIRST_48 MOAT_FIRST_32, MOAT_SUMS_8(sum, 4), MOAT_SUMS_8(sum, 5)
+#define MOAT_FIRST_64 MOAT_FIRST_48, MOAT_SUMS_8(sum, 6), MOAT_SUMS_8(sum, 7)
+#define MOAT_FIRST_80 MOAT_FIRST_64, MOAT_SUMS_8(sum, 8), MOAT_SUMS_8(sum, 9)
+#define MOAT_FIRST_96 MOAT_FIRST_80, MOAT_SUMS_8(sum, 10), MOAT_SUMS_8(sum, 11)
+#define MOAT_FIRST_112 MOAT_FIRST_96, MOAT_SUMS_8(sum, 12), MOAT_SUMS_8(sum, 13)
+#define MOAT_FIRST_128 MOAT_FIRST_112, MOAT_SUMS_8(sum, 14), MOAT_SUMS_8(sum, 15)
+#define MOAT_FIRST_144 MOAT_FIRST_128, MOAT_SUMS_8(sum, 16), MOAT_SUMS_8(sum, 17)
+#define MOAT_FIRST_160 MOAT_FIRST_144, MOAT_SUMS_8(sum, 18), MOAT_SUMS_8(sum, 19)
+
+#define MOAT_DEFINE_WGMMA(n, operands)                                                                          \
+  __device__ __forceinline__ void wgmma_add(float (&sum)[(n) / 8][4], const uint32_t (&a)[4], Descriptor b) { \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.bf16.bf16 {" MOAT_NAMES_##n "}, " operands ", 1, 1, 1, 0;" \
+                 : MOAT_FIRST_##n \
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b.bits));                            \
+  }
+
+MOAT_DEFINE_WGMMA(16, "{%8, %9, %10, %11}, %12")
+MOAT_DEFINE_WGMMA(32, "{%16, %17, %18, %19}, %20")
+MOAT_DEFINE_WGMMA(48, "{%24, %25, %26, %27}, %28")
+MOAT_DEFINE_WGMMA(64, "{%32, %33, %34, %35}, %36")
+MOAT_DEFINE_WGMMA(80, "{%40, %41, %42, %43}, %44")
+MOAT_DEFINE_WGMMA(96, "{%48, %49, %50, %51}, %52")
+MOAT_DEFINE_WGMMA(112, "{%56, %57, %58, %59}, %60")
+MOAT_DEFINE_WGMMA(128, "{%64, %65, %66, %67}, %68")
+MOAT_DEFINE_WGMMA(144, "{%72, %73, %74, %75}, %76")
+MOAT_DEFINE_WGMMA(160, "{%80, %81, %82, %83}, %84")
+
+}  // namespace moat::gpu::sm90
