@@ -1,0 +1,1 @@
+moat_library(checkpoint moat_base nlohmann_json::nlohmann_json)

@@ -1,0 +1,1 @@
+moat_library(engine moat_model moat_sched)

@@ -1,0 +1,1 @@
+moat_library(model moat_checkpoint moat_ops)

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "checkpoint/json_fields.h"
+
+namespace moat {
+
+JsonFields read_config_file(const std::filesystem::path& folder);
+
+// The first of its `architectures`, or its `model_type` if it lists none.
+std::string architecture_of(const JsonFields& config);
+
+// Each refuses a field that is present with another value.
+void expect_count(const JsonFields& fields, const std::string& key, int32_t value);
+void expect_flag(const JsonFields& fields, const std::string& key, bool value);
+void expect_text(const JsonFields& fields, const std::string& key, const std::string& value);
+
+float positive_number(const JsonFields& fields, const std::string& key);
+
+}  // namespace moat

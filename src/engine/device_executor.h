@@ -1,0 +1,42 @@
+#pragma once
+
+#include "engine/download.h"
+#include "engine/routing_census.h"
+#include "engine/step_graphs.h"
+#include "sched/step_plan.h"
+
+namespace moat {
+
+// Turns plans into forward passes and tokens on one rank.
+class DeviceExecutor final : public Executor {
+ public:
+  DeviceExecutor(std::unique_ptr<const Rank> rank, int32_t most_in_flight, bool uses_graphs);
+
+  void submit(const StepPlan& plan) override;
+  std::optional<StepResult> poll(bool wait) override;
+
+  const RoutingCensus& start_routing_census(const KimiConfig& model) { return census_.emplace(*rank_, model); }
+
+ private:
+  // Where one plan's result arrives.
+  struct Frame {
+    std::unique_ptr<Event> started;
+    std::unique_ptr<Event> ended;
+    Download<Outcome> outcomes;
+    Download<TokenScore> scores;
+    Download<TokenScore> prompt_scores;
+    Download<float> survival;
+  };
+
+  void run(const StepPlan& plan, std::span<const Sequence> sequences, const StepShape& shape);
+  int32_t score_prompts(const StepPlan& plan, std::span<const Sequence> sequences);
+
+  std::unique_ptr<const Rank> rank_;
+  std::optional<StepGraphs> graphs_;
+  std::optional<RoutingCensus> census_;
+  std::vector<Frame> frames_;
+  int64_t submitted_ = 0;
+  int64_t returned_ = 0;
+};
+
+}  // namespace moat

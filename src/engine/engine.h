@@ -1,0 +1,68 @@
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+#include <thread>
+#include <unordered_map>
+
+#include "engine/generator.h"
+#include "sched/scheduler.h"
+
+namespace moat {
+
+// The step loop, on a thread of its own. It plans the next step while the device runs this one.
+class Engine final : public Generator {
+ public:
+  struct Parts {
+    ModelInfo model;
+    SchedulerConfig scheduler;
+    std::unique_ptr<Executor> executor;
+    int32_t most_in_flight = 1;
+    // Optional: adds what only the executor knows. Called on the engine's thread after each step.
+    std::function<void(EngineStats&)> add_stats;
+  };
+
+  explicit Engine(Parts parts);
+
+  const ModelInfo& model() const override { return model_; }
+  RequestId submit(Request request, Listener listener) override;
+  void cancel(RequestId id) override;
+  EngineStats stats() const override;
+
+ private:
+  struct Arrival {
+    RequestId id;
+    Request request;
+    Listener listener;
+  };
+
+  void loop(const std::stop_token& stop);
+  // Waits for some if there is nothing else to do. False once the engine must stop.
+  bool take_orders(const std::stop_token& stop);
+  void step();
+  void publish_stats();
+  void fail(const std::string& reason);
+
+  const ModelInfo model_;
+
+  // Only the engine's thread uses these.
+  Scheduler scheduler_;
+  std::unique_ptr<Executor> executor_;
+  size_t most_in_flight_;
+  std::function<void(EngineStats&)> add_stats_;
+  std::deque<bool> in_flight_;  // for each plan, whether it has no prefill
+  std::unordered_map<RequestId, Listener> listeners_;
+  EngineStats stats_;
+
+  mutable std::mutex mutex_;
+  std::condition_variable_any orders_changed_;
+  uint64_t submitted_ = 0;
+  std::vector<Arrival> arrivals_;
+  std::vector<RequestId> cancellations_;
+  EngineStats published_stats_;
+
+  std::jthread thread_;  // last, so that it stops before the rest is destroyed
+};
+
+}  // namespace moat

@@ -1,0 +1,149 @@
+#include "engine/memory_plan.h"
+
+#include <limits>
+
+#include "base/error.h"
+#include "base/units.h"
+#include "engine/rank_layout.h"
+#include "sched/config.h"
+
+namespace moat {
+namespace {
+
+struct Defaults {
+  int32_t slots;
+  int32_t prefill_rows;
+  double memory_fraction;
+  int64_t headroom_bytes;  // for graphs, libraries and the loader's staging
+  int64_t cache_tokens;    // unless one context needs more
+};
+constexpr Defaults kGpuDefaults{256, 8192, 0.94, 2 * kGiB, std::numeric_limits<int32_t>::max()};
+// Other programs share the host's memory.
+constexpr Defaults kCpuDefaults{32, 512, 0.8, 256 * kMiB, 256 * 1024};
+
+constexpr int32_t kMaxSlots = 4096;
+constexpr int32_t kMaxPrefillRows = 65536;
+constexpr int32_t kMaxPages = std::numeric_limits<int32_t>::max() / kPageTokens;
+// Defaults shrink to fit, but not below these.
+constexpr int32_t kLeastContext = 4096;
+constexpr int32_t kLeastPrefillRows = 256;
+// Of the memory that the weights leave, running requests' recurrent states take at most this share by default, and
+// snapshots the next share of what then remains. Pages get the rest.
+constexpr double kLiveStateShare = 0.35;
+constexpr double kSnapshotShare = 0.25;
+
+int32_t context_in(int64_t pages) { return static_cast<int32_t>(pages * kPageTokens - kMaxProposals - 1); }
+
+// The least memory that meets the options.
+Capacity least_capacity(const Deployment& deployment, const EngineOptions& options, const Defaults& defaults) {
+  const int32_t model_context = deployment.model.max_context;
+  Capacity capacity{.max_context = options.max_context.value_or(model_context),
+                    .slots = options.max_running.value_or(defaults.slots),
+                    .max_proposals = deployment.max_proposals,
+                    .cache_type = options.cache_type};
+  require(capacity.max_context <= model_context,
+          "--context-length {} is more than the model's own limit; use at most {}", capacity.max_context,
+          model_context);
+  require(capacity.slots <= kMaxSlots, "--max-running-requests {} is too many; use at most {}", capacity.slots,
+          kMaxSlots);
+  // Chunks are always bounded, since the workspace is reserved for the largest.
+  capacity.max_prefill_rows =
+      static_cast<int32_t>(std::min<int64_t>({options.max_prefill_rows.value_or(defaults.prefill_rows),
+                                              int64_t{capacity.max_context} * capacity.slots, kMaxPrefillRows}));
+  capacity.states = capacity.slots;
+  capacity.pages = page_table_columns(options.max_context.value_or(std::min(model_context, kLeastContext)));
+  if (options.max_cache_tokens) {
+    capacity.pages =
+        static_cast<int32_t>(std::min<int64_t>(1 + (*options.max_cache_tokens - 1) / kPageTokens, kMaxPages));
+  }
+  return capacity;
+}
+
+std::string what_would_fit(const Deployment& deployment, const Capacity& capacity, int64_t budget) {
+  const auto total = [&](int32_t slots, int32_t pages, int32_t prefill_rows) {
+    Capacity trial = capacity;
+    trial.slots = trial.states = slots;
+    trial.pages = pages;
+    trial.max_prefill_rows = prefill_rows;
+    return measure_memory(deployment, trial).total();
+  };
+  const int32_t least_rows = std::min(capacity.max_prefill_rows, kLeastPrefillRows);
+  const int64_t page_bytes = total(1, 2, least_rows) - total(1, 1, least_rows);
+  for (const int32_t rows : {capacity.max_prefill_rows, least_rows}) {
+    for (int32_t slots = capacity.slots; slots >= 1; slots /= 2) {
+      const int64_t pages = std::min<int64_t>((budget - total(slots, 0, rows)) / page_bytes, capacity.pages);
+      if (pages < std::min(capacity.pages, page_table_columns(kLeastContext))) continue;
+      return fmt::format("this would fit: --context-length {} --max-running-requests {} --chunked-prefill-size {}",
+                         std::min(capacity.max_context, context_in(pages)), slots, rows);
+    }
+  }
+  return "no setting fits, so use a device with more free memory, or --tp-size N --rehearse to try one rank of N";
+}
+
+}  // namespace
+
+std::string MemoryUse::describe() const {
+  const std::string draft = draft_weights > 0 ? fmt::format(", draft {}", format_bytes(draft_weights)) : "";
+  return fmt::format("weights {}{}, cache pages {}, recurrent states {}, workspace {}", format_bytes(weights), draft,
+                     format_bytes(pages), format_bytes(states), format_bytes(workspace));
+}
+
+MemoryUse measure_memory(const Deployment& deployment, const Capacity& capacity) {
+  Arenas arenas;
+  const RankLayout layout(deployment, capacity, arenas);
+  return {arenas.weights.bytes(), arenas.draft_weights.bytes(), arenas.pages.bytes(), arenas.states.bytes(),
+          arenas.workspace.bytes()};
+}
+
+Capacity fit_capacity(const Deployment& deployment, const EngineOptions& options, const DeviceInfo& device) {
+  const Defaults& defaults = device.is_gpu ? kGpuDefaults : kCpuDefaults;
+  const int64_t budget =
+      std::min(static_cast<int64_t>(options.memory_fraction.value_or(defaults.memory_fraction) * device.total_bytes),
+               device.free_bytes - defaults.headroom_bytes);
+
+  Capacity capacity = least_capacity(deployment, options, defaults);
+  MemoryUse use = measure_memory(deployment, capacity);
+  const int64_t beside_weights = budget - use.weights - use.draft_weights;
+  for (;; use = measure_memory(deployment, capacity)) {
+    const bool can_cut_slots = !options.max_running && capacity.slots > 1;
+    const bool can_cut_rows = !options.max_prefill_rows && capacity.max_prefill_rows > kLeastPrefillRows;
+    const bool is_short = use.total() > budget;
+    if (can_cut_slots && (use.states > kLiveStateShare * beside_weights || (is_short && !can_cut_rows))) {
+      capacity.states = capacity.slots = capacity.slots * 3 / 4;
+    } else if (can_cut_rows && is_short) {
+      capacity.max_prefill_rows /= 2;
+    } else {
+      break;
+    }
+  }
+  if (use.total() > budget) {
+    throw InputError("the model does not fit: it needs {} ({}), and moat may use {} of the {} on {}; {}",
+                     format_bytes(use.total()), use.describe(), format_bytes(std::max<int64_t>(budget, 0)),
+                     format_bytes(device.total_bytes), device.name, what_would_fit(deployment, capacity, budget));
+  }
+
+  Capacity one_more = capacity;
+  ++one_more.pages;
+  ++one_more.states;
+  const MemoryUse more = measure_memory(deployment, one_more);
+  const int64_t page_bytes = std::max<int64_t>(more.pages - use.pages, 1);
+  const int64_t state_bytes = std::max<int64_t>(more.states - use.states, 1);
+  int64_t spare = budget - use.total();
+  if (options.prefix_cache) {
+    const auto snapshots =
+        std::min<int64_t>(3 * capacity.slots + 32, static_cast<int64_t>(kSnapshotShare * spare) / state_bytes);
+    capacity.states += static_cast<int32_t>(snapshots);
+    spare -= snapshots * state_bytes;
+  }
+  if (!options.max_cache_tokens) {
+    // Each state belongs to at most one context's worth of pages, so more could never be used.
+    const int64_t context_pages = page_table_columns(capacity.max_context);
+    const int64_t useful =
+        std::clamp(defaults.cache_tokens / kPageTokens, context_pages, context_pages * capacity.states);
+    capacity.pages = static_cast<int32_t>(std::min<int64_t>({capacity.pages + spare / page_bytes, useful, kMaxPages}));
+  }
+  capacity.max_context = std::min(capacity.max_context, context_in(capacity.pages));
+  return capacity;
+}
+
+}  // namespace moat

@@ -1,0 +1,92 @@
+#include "engine/model_cases.h"
+
+#include <algorithm>
+
+#include "model/moe.h"
+#include "ops/probe/experts.h"
+#include "ops/probe/gqa.h"
+#include "ops/probe/kda.h"
+#include "ops/probe/mla.h"
+#include "ops/probe/sampling.h"
+#include "ops/probe/step.h"
+
+namespace moat {
+namespace {
+
+using namespace probe;
+
+constexpr int32_t kPrefillRows = kMlaMaxAbsorbedRows + 32;
+constexpr int32_t kContext = 300;
+constexpr int32_t kSequences = 3;
+
+void add_dense(const KimiConfig& model, int32_t ranks, std::vector<Case>& cases) {
+  const int32_t hidden = model.hidden;
+  const int32_t kda_width = model.kda.heads / ranks * kKdaDim;
+  const int32_t shared_inner = model.moe.shared_inner / ranks;
+  const int32_t blocks = model.layers_per_block > 0 ? ceil_div(model.layer_count(), model.layers_per_block) : 0;
+  const Activation activation{model.gate_cap, model.up_cap};
+  cases.insert(cases.end(), {gather_rows_case(kSequences, hidden), residual_case({1, hidden, blocks}),
+                             residual_case({kPrefillRows, hidden, blocks}), linear_case({1, hidden, 4 * kda_width}),
+                             linear_case({kSequences, kda_width, hidden}), linear_case({kPrefillRows, hidden, kKdaDim}),
+                             linears_case({{1, hidden, model.moe.experts, true}, {1, hidden, 2 * shared_inner}}),
+                             rms_norm_case({kPrefillRows, hidden}), glu_case(kPrefillRows, shared_inner, activation)});
+  if (model.moe.latent > 0) {
+    cases.push_back(
+        glu_norm_linear_case({1, shared_inner, model.moe.latent, model.moe.latent / ranks, hidden, activation}));
+  }
+}
+
+void add_experts(const KimiConfig& model, int32_t ranks, std::vector<Case>& cases) {
+  const KimiConfig::Moe& moe = model.moe;
+  const Activation activation{model.gate_cap, model.up_cap};
+  ExpertShape expert = whole_expert_shape(model);
+  expert.inner /= ranks;
+  cases.insert(cases.end(), {route_case({kSequences, moe.experts, moe.chosen, moe.renormalizes}),
+                             experts_case({1, std::min(moe.experts, 2 * moe.chosen), moe.chosen, expert, activation}),
+                             experts_case({kPrefillRows, 2, 1, expert, activation})});
+}
+
+void add_attention(const Deployment& deployment, CacheType cache_type, std::vector<Case>& cases) {
+  const KimiConfig& model = deployment.model;
+  const int32_t kda_heads = model.kda.heads / deployment.shard.count;
+  const int32_t mla_heads = model.mla.heads / deployment.shard.count;
+  const bool is_bounded = model.kda.decay_bound < 0;
+  const BatchShape stepping = uniform_batch(kSequences, kContext, 1 + deployment.max_proposals);
+  const BatchShape chunk = uniform_batch(1, kContext, kPrefillRows);
+  cases.insert(
+      cases.end(),
+      {kda_step_case({kda_heads, stepping, is_bounded}, deployment.max_proposals),
+       kda_prefill_case({kda_heads, chunk, is_bounded}), mla_store_case(stepping, cache_type, model.mla.query_rank),
+       mla_absorb_case(kSequences, mla_heads), mla_attend_case(stepping, mla_heads, cache_type),
+       mla_output_case(kSequences, mla_heads, model.mla.has_gate), mla_gather_case(chunk, cache_type),
+       mla_attend_slice_case({mla_heads, kContext, kPrefillRows, 0, model.mla.has_gate})});
+}
+
+void add_sampling(const Deployment& deployment, std::vector<Case>& cases) {
+  const SamplingShape sampling{8, deployment.model.vocab_size};
+  const StepShape step{kSequences, deployment.max_proposals, 1, 1};
+  cases.insert(cases.end(),
+               {adjust_logits_case(sampling), find_cutoffs_case(sampling), draw_case(sampling, true),
+                score_case(sampling), assign_pages_case(kSequences), begin_step_case(step), finish_step_case(step)});
+}
+
+void add_draft(const DraftConfig& draft, int32_t ranks, std::vector<Case>& cases) {
+  const GqaShape shape{draft.heads / ranks, draft.kv_heads / ranks, draft.head_dim,
+                       uniform_batch(kSequences, kContext, draft.block)};
+  cases.insert(cases.end(), {gqa_store_case(shape, true), gqa_attend_case(shape, false),
+                             place_proposals_case({kSequences, draft.block}, 0.5)});
+}
+
+}  // namespace
+
+std::vector<Case> model_cases(const Deployment& deployment, CacheType cache_type) {
+  std::vector<Case> cases;
+  add_dense(deployment.model, deployment.shard.count, cases);
+  add_experts(deployment.model, deployment.shard.count, cases);
+  add_attention(deployment, cache_type, cases);
+  add_sampling(deployment, cases);
+  if (deployment.draft) add_draft(*deployment.draft, deployment.shard.count, cases);
+  return cases;
+}
+
+}  // namespace moat

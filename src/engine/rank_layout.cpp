@@ -1,0 +1,75 @@
+#include "engine/rank_layout.h"
+
+#include "model/moe.h"
+#include "ops/scratch.h"
+#include "sched/config.h"
+
+namespace moat {
+namespace {
+
+constexpr int32_t kPageAssignmentsPerCall = 4096;
+// Prompts are scored this many rows at a time, or more if there is room for more anyway.
+constexpr int32_t kMinLogitRows = 64;
+
+SlotTables make_slot_tables(const KimiConfig& model, const Capacity& capacity, Arena& arena) {
+  return {.page_table = arena.matrix<int32_t>(capacity.slots, page_table_columns(capacity.max_context)),
+          .progress = arena.array<SlotProgress>(capacity.slots),
+          .samplers = arena.array<Sampler>(capacity.slots),
+          .biases = arena.matrix<LogitBias>(capacity.slots, kMaxLogitBiases),
+          .counts = arena.matrix<uint32_t>(capacity.slots, model.vocab_size)};
+}
+
+int64_t scratch_bytes(const Deployment& deployment, const Capacity& capacity) {
+  const KimiConfig& model = deployment.model;
+  ExpertShape expert = whole_expert_shape(model);
+  expert.inner /= deployment.shard.count;
+  return std::max(experts_scratch_bytes(expert, capacity.max_rows(), model.moe.chosen),
+                  kda_scratch_bytes(model.kda.heads / deployment.shard.count, capacity.max_prefill_rows,
+                                    std::min(capacity.slots, capacity.max_prefill_rows)));
+}
+
+StepBuffers make_step_buffers(const Deployment& deployment, const Capacity& capacity, Arena& arena) {
+  const int32_t block = deployment.draft ? deployment.draft->block : 0;
+  const int32_t sampled = capacity.max_stepping_rows();
+  const int32_t vocab_size = deployment.model.vocab_size;
+  const auto batch = [&](int32_t rows) {
+    return BatchBuffers{arena.array<Sequence>(capacity.slots), arena.array<TokenId>(rows), arena.array<Row>(rows)};
+  };
+  const auto logits = [&](int32_t rows) {
+    return arena.matrix<float>(rows, round_up(vocab_size, 4)).column_range(0, vocab_size);
+  };
+  const int64_t scratch = scratch_bytes(deployment, capacity);
+  return {.page_assignments = {arena.array<PageAssignment>(kPageAssignmentsPerCall), kPageAssignmentsPerCall},
+          .target = batch(capacity.max_rows()),
+          .draft = batch(capacity.slots * block),
+          .row_budget = arena.array<int32_t>(1),
+          .rehearsed_survival = deployment.rehearsed_survival.empty() ? nullptr : arena.array<float>(block),
+          .survival = arena.matrix<float>(capacity.slots, block),
+          .every_row = arena.array<int32_t>(capacity.max_rows()),
+          .sampled_rows = arena.array<int32_t>(sampled),
+          .sampled_hidden = arena.matrix<Bf16>(sampled, deployment.model.hidden),
+          .logits = logits(std::max({sampled, capacity.slots * block, kMinLogitRows})),
+          .adjusted_logits = logits(sampled),
+          .cutoffs = arena.array<Cutoff>(sampled),
+          .draws = arena.array<TokenId>(sampled),
+          .scores = arena.array<TokenScore>(sampled),
+          .outcomes = arena.array<Outcome>(capacity.slots),
+          .scored_tokens = arena.array<TokenId>(capacity.max_prefill_rows),
+          .prompt_scores = arena.array<TokenScore>(capacity.max_prefill_rows),
+          .scratch = {arena.array<std::byte>(scratch), static_cast<size_t>(scratch)}};
+}
+
+}  // namespace
+
+RankLayout::RankLayout(const Deployment& deployment, const Capacity& capacity, Arenas& arenas)
+    : capacity(capacity),
+      model(deployment.model,
+            {deployment.shard, deployment.is_rehearsal,
+             deployment.draft ? deployment.draft->tapped_layers : std::vector<int32_t>{}},
+            capacity, arenas),
+      slots(make_slot_tables(deployment.model, capacity, arenas.workspace)),
+      step(make_step_buffers(deployment, capacity, arenas.workspace)) {
+  if (deployment.draft) draft.emplace(*deployment.draft, deployment.shard, capacity, arenas);
+}
+
+}  // namespace moat

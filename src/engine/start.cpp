@@ -1,0 +1,97 @@
+#include "engine/start.h"
+
+#include <chrono>
+
+#include "base/log.h"
+#include "engine/cost_estimate.h"
+#include "engine/device_executor.h"
+#include "engine/engine.h"
+#include "engine/memory_plan.h"
+#include "engine/warm_up.h"
+
+namespace moat {
+namespace {
+
+SchedulerConfig scheduler_config(const Deployment& deployment, const EngineOptions& options, const RankLayout& layout,
+                                 const DeviceInfo& device) {
+  const Capacity& capacity = layout.capacity;
+  SchedulerConfig config{.pages = capacity.pages,
+                         .states = capacity.states,
+                         .slots = capacity.slots,
+                         .max_context = capacity.max_context,
+                         .max_prefill_rows = capacity.max_prefill_rows,
+                         .prefix_cache = options.prefix_cache,
+                         .cost = estimate_step_cost(deployment, layout, device)};
+  if (deployment.max_proposals > 0) {
+    config.speculation = {.source = deployment.draft ? ProposalSource::kDraftModel : ProposalSource::kPromptLookup,
+                          .block = deployment.draft ? deployment.draft->block : 0,
+                          .max_proposals = deployment.max_proposals,
+                          .trims = options.speculation.trims,
+                          .max_stepping_rows = capacity.max_stepping_rows()};
+    if (options.graphs && device.is_gpu) config.speculation.graph_rows = graph_row_counts(capacity);
+  }
+  return config;
+}
+
+void log_plan(const Deployment& deployment, const EngineOptions& options, const Capacity& capacity,
+              const DeviceInfo& device) {
+  if (deployment.is_rehearsal) {
+    log::warning("this is a rehearsal of rank 0 of {}: the weights are random, and the text is meaningless",
+                 deployment.shard.count);
+  } else if (options.dummy_weights) {
+    log::warning("the weights are random, and the text is meaningless");
+  }
+  log::info("memory on {}: {}", device.name, measure_memory(deployment, capacity).describe());
+  log::info("room for {} running requests, {} cached tokens and {} state snapshots; prefill chunks of {}",
+            capacity.slots, int64_t{capacity.pages} * kPageTokens, capacity.states - capacity.slots,
+            capacity.max_prefill_rows);
+  if (const int32_t wanted = options.max_context.value_or(deployment.model.max_context);
+      capacity.max_context < wanted) {
+    log::warning("the context is limited to {} tokens instead of {}, because the cache holds no more",
+                 capacity.max_context, wanted);
+  }
+}
+
+void log_fallbacks(Ops& ops) {
+  for (const KernelUse& use : ops.take_kernel_uses()) {
+    if (use.is_fallback) log::warning("{} runs on the slower kernel {}; `moat doctor` has details", use.op, use.kernel);
+  }
+}
+
+}  // namespace
+
+std::unique_ptr<Generator> start_engine(const EngineOptions& options, Backend backend) {
+  const auto start = std::chrono::steady_clock::now();
+  const DeviceInfo device = backend.device->info();
+  const Deployment deployment = read_deployment(options);
+  const Capacity capacity = fit_capacity(deployment, options, device);
+  log_plan(deployment, options, capacity, device);
+
+  auto rank = std::make_unique<Rank>(deployment, capacity, options, std::move(backend));
+  Ops& ops = rank->ops();
+  // A GPU runs one step while the host plans the next. A CPU would only learn of stops later.
+  Engine::Parts parts{.model = {.vocab_size = deployment.model.vocab_size,
+                                .max_context = capacity.max_context,
+                                .eos_tokens = deployment.model.eos_tokens,
+                                .max_proposals = deployment.max_proposals,
+                                .is_rehearsal = deployment.is_rehearsal,
+                                .device_name = device.name},
+                      .scheduler = scheduler_config(deployment, options, rank->layout(), device),
+                      .most_in_flight = device.is_gpu ? 2 : 1};
+  auto executor =
+      std::make_unique<DeviceExecutor>(std::move(rank), parts.most_in_flight, options.graphs && device.is_gpu);
+  if (device.is_gpu) warm_up(*executor, capacity);
+  log_fallbacks(ops);
+  if (deployment.is_rehearsal) {
+    parts.add_stats = [&census = executor->start_routing_census(deployment.model)](EngineStats& stats) {
+      stats.distinct_experts = census.distinct_experts();
+      stats.even_distinct_experts = census.even_distinct_experts();
+    };
+  }
+  parts.executor = std::move(executor);
+  log::info("the model is ready after {:.1f} s",
+            std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+  return std::make_unique<Engine>(std::move(parts));
+}
+
+}  // namespace moat

@@ -1,0 +1,56 @@
+#include "engine/step_graphs.h"
+
+#include <bit>
+#include <set>
+
+namespace moat {
+namespace {
+
+std::unique_ptr<Graph> record(const Rank& rank, const std::function<void()>& work) {
+  work();  // libraries load code and choose kernels on first use, which a recording forbids
+  rank.device().synchronize();
+  return rank.device().capture(work);
+}
+
+}  // namespace
+
+std::vector<int32_t> graph_row_counts(const Capacity& capacity) {
+  std::set<int32_t> counts = {capacity.slots, capacity.max_stepping_rows()};
+  // Padding reads no experts and no state, so it costs little until the dense products are compute-bound.
+  for (int32_t rows = 1; rows < capacity.max_stepping_rows();) {
+    counts.insert(rows);
+    const auto octave = static_cast<int32_t>(std::bit_floor(static_cast<uint32_t>(rows)));
+    rows += std::max(1, octave / (rows < 64 ? 2 : 4));
+  }
+  return {counts.begin(), counts.end()};
+}
+
+StepGraphs::StepGraphs(const Rank& rank) : slots_(rank.layout().capacity.slots) {
+  const RankLayout& layout = rank.layout();
+  const std::vector<Sequence> padding(slots_);
+  const int32_t no_rows = 0;
+  rank.upload<Sequence>(layout.step.target.sequences, padding);
+  rank.upload<Sequence>(layout.step.draft.sequences, padding);
+  rank.upload<int32_t>(layout.step.row_budget, {&no_rows, 1});
+
+  for (const int32_t rows : graph_row_counts(layout.capacity)) {
+    const auto target = [&](bool verifies) {
+      return record(rank, [&rank, shape = shape_of(rows, verifies)] { run_target(rank, shape); });
+    };
+    if (rows <= slots_) decoding_[rows] = target(false);
+    if (rows > 1 && layout.capacity.max_proposals > 0) verifying_[rows] = target(true);
+    if (rows <= slots_ && layout.draft) drafting_[rows] = record(rank, [&rank, rows] { run_draft(rank, rows); });
+  }
+}
+
+StepShape StepGraphs::pad(const StepShape& shape) const {
+  return shape_of((shape.verifies ? verifying_ : decoding_).lower_bound(shape.stepping_rows)->first, shape.verifies);
+}
+
+void StepGraphs::replay_draft(int32_t sequences) const { drafting_.lower_bound(sequences)->second->replay(); }
+
+void StepGraphs::replay_target(const StepShape& padded) const {
+  (padded.verifies ? verifying_ : decoding_).at(padded.stepping_rows)->replay();
+}
+
+}  // namespace moat

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <map>
+
+#include "engine/step_program.h"
+
+namespace moat {
+
+// The row counts to which steps without prefill are padded, ascending.
+std::vector<int32_t> graph_row_counts(const Capacity& capacity);
+
+// A graph for every step without prefill. The draft and the target have their own, so that their sizes add up instead
+// of multiplying.
+class StepGraphs {
+ public:
+  explicit StepGraphs(const Rank& rank);
+
+  // The smallest recorded shape that holds `shape`.
+  StepShape pad(const StepShape& shape) const;
+
+  // The buffers must hold padding up to the padded shape.
+  void replay_draft(int32_t sequences) const;
+  void replay_target(const StepShape& padded) const;
+
+ private:
+  using GraphsBySize = std::map<int32_t, std::unique_ptr<Graph>>;
+
+  StepShape shape_of(int32_t rows, bool verifies) const { return {std::min(rows, slots_), rows, verifies}; }
+
+  int32_t slots_;
+  GraphsBySize drafting_;
+  GraphsBySize decoding_;
+  GraphsBySize verifying_;
+};
+
+}  // namespace moat

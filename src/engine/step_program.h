@@ -1,0 +1,28 @@
+#pragma once
+
+#include "engine/rank.h"
+
+// The device's work in a step. Each part reads the step from the rank's buffers, and depends on nothing but its
+// arguments on the host, so it can be recorded as a graph.
+namespace moat {
+
+struct StepShape {
+  int32_t stepping = 0;  // sequences, with padding
+  int32_t stepping_rows = 0;
+  bool verifies = false;
+  std::span<const Sequence> chunks;
+
+  int32_t rows() const { return chunks.empty() ? stepping_rows : chunks.back().first_row + chunks.back().rows; }
+  int32_t draws() const { return stepping_rows + static_cast<int32_t>(chunks.size()); }
+};
+
+// Proposes for the first `sequences`, and shares the step's rows among them.
+void run_draft(const Rank& rank, int32_t sequences);
+
+// The forward pass, sampling and acceptance.
+void run_target(const Rank& rank, const StepShape& shape);
+
+// After run_target: scores StepBuffers::scored_tokens [first_score, first_score + count) by the rows from `first_row`.
+void score_prompt(const Rank& rank, int32_t first_row, int32_t first_score, int32_t count);
+
+}  // namespace moat

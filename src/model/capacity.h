@@ -1,0 +1,21 @@
+#pragma once
+
+#include "ops/mla.h"
+
+namespace moat {
+
+// The sizes for which memory is reserved.
+struct Capacity {
+  int32_t max_context = 0;
+  int32_t slots = 0;
+  int32_t max_prefill_rows = 0;
+  int32_t max_proposals = 0;
+  int32_t pages = 0;
+  int32_t states = 0;
+  CacheType cache_type = CacheType::kBf16;
+
+  int32_t max_stepping_rows() const { return slots * (1 + max_proposals); }
+  int32_t max_rows() const { return max_stepping_rows() + max_prefill_rows; }
+};
+
+}  // namespace moat

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <optional>
+
+#include "checkpoint/draft_config.h"
+
+namespace moat {
+
+// Throws an InputError if the kernels cannot take these sizes, or if `ranks` does not divide them; it then names the
+// numbers of ranks that would.
+void check_supported(const KimiConfig& config, const std::optional<DraftConfig>& draft, int32_t ranks);
+
+}  // namespace moat
