@@ -5,29 +5,12 @@
 namespace moat {
 namespace {
 
-// A job starts only if it and every run can then grow by this much, or to its end, so that it is not soon preempted.
-constexpr int32_t kHeadroomPages = 8;
 // How far into the queue a step looks past jobs that cannot start.
 constexpr int kMaxPassedOver = 256;
 // A shorter shared prefix is cheaper to compute again than to wait for.
 constexpr int32_t kMinSharedTokens = 4 * kPageTokens;
 // A leader may fail to get its prefix cached, so a job's patience has an end.
 constexpr int32_t kMaxLeaders = 3;
-
-int32_t pages_with_headroom(const Job& job) {
-  return std::min(job.max_pages, ceil_div(job.length(), kPageTokens) + kHeadroomPages);
-}
-
-int32_t headroom_pages(const Run& run) { return std::max(pages_with_headroom(run.job()) - run.page_count(), 0); }
-
-// The pages that runs younger than the job may yet take, if it is to fit once those older than it have ended.
-int32_t pages_for_overtakers(const Job& job, const Runs& running, int32_t pool_pages) {
-  int32_t pages = pool_pages - pages_with_headroom(job);
-  for (const auto& run : running) {
-    if (run->job().arrival > job.arrival) pages -= run->page_count() + headroom_pages(*run);
-  }
-  return pages;
-}
 
 // In whole pages, or 0 if they part before `least`. The end is compared first, as most prompts start alike.
 int32_t shared_tokens(std::span<const TokenId> a, std::span<const TokenId> b, size_t least) {
@@ -71,7 +54,7 @@ void Admission::admit(Runs& running, SchedulerStats& stats) {
     }
     if (!hit) {
       if (!overtaking_pages && !waiter.is_following()) {
-        overtaking_pages = pages_for_overtakers(job, running, config_.pages);
+        overtaking_pages = pages_for_overtakers(job, running);
       }
       ++passed_over;
       ++entry;
@@ -94,6 +77,23 @@ void Admission::admit(Runs& running, SchedulerStats& stats) {
 
 bool Admission::has_slot_and_state() const {
   return slots_.free_count() > 0 && (config_.states == 0 || cache_.has_available_state());
+}
+
+int32_t Admission::pages_with_headroom(const Job& job) const {
+  return std::min(job.max_pages, ceil_div(job.length() + config_.headroom_tokens, kPageTokens));
+}
+
+int32_t Admission::headroom_pages(const Run& run) const {
+  return std::max(pages_with_headroom(run.job()) - run.page_count(), 0);
+}
+
+// The pages that younger jobs may yet take, if this one is to fit once the runs older than it have ended.
+int32_t Admission::pages_for_overtakers(const Job& job, const Runs& running) const {
+  int32_t pages = config_.pages - pages_with_headroom(job);
+  for (const auto& run : running) {
+    if (run->job().arrival > job.arrival) pages -= run->page_count() + headroom_pages(*run);
+  }
+  return pages;
 }
 
 std::optional<PrefixCache::Hit> Admission::look_up(Waiter& waiter, const Runs& running, int32_t spare_pages) {

@@ -43,6 +43,9 @@ class Admission {
   };
 
   bool has_slot_and_state() const;
+  int32_t pages_with_headroom(const Job& job) const;
+  int32_t headroom_pages(const Run& run) const;
+  int32_t pages_for_overtakers(const Job& job, const Runs& running) const;
   // Its hit, if it is to start now with no more than `spare_pages`.
   std::optional<PrefixCache::Hit> look_up(Waiter& waiter, const Runs& running, int32_t spare_pages);
   static bool follow_leader(Waiter& waiter, const Runs& running, PrefixCache::Hit& hit);

@@ -30,6 +30,8 @@ struct SchedulerConfig {
   int32_t max_prefill_rows = 0;  // in one step, beside its stepping rows
   // How long prefill may hold up a step's decoding users, and a quarter of how long it may take without them.
   double max_stall_seconds = 0.4;
+  // A request starts only if it and all that run can then grow by this much, or to their ends, so preemption is rare.
+  int32_t headroom_tokens = 512;
   bool prefix_cache = true;
   // Tokens between snapshots, in whole pages. One of K3's takes the memory of 2,000 tokens.
   int32_t prompt_snapshot_tokens = 16384;

@@ -14,18 +14,17 @@ constexpr double kMinKeptShare = 0.6;
 // While speculation does not pay, probes may take this share of the time.
 constexpr double kProbeShare = 0.005;
 
+// Speculation is not given up on before this many rounds have been seen.
+constexpr int64_t kTrialRounds = 24;
+// An option is taken to be this many standard deviations faster than estimated, so that one which may be the best is
+// tried, and measured.
+constexpr double kOptimism = 2;
+
 }  // namespace
 
-int32_t SpeculationPolicy::choose_total(const StepLoad& load, int32_t offered) {
-  StepLoad drafting = load;
-  drafting.runs_draft = true;
-  if (recent_weight_ > 0) return choose(drafting, offered, recent_gains_);
-  // Nothing is known yet, so hope for enough to try it.
-  GainCurve hope;
-  for (size_t i = 0; i < hope.points.size(); ++i) {
-    hope.points[i] = 4 * (1 - std::pow(0.8, static_cast<double>(i) / GainCurve::kPointsPerProposal));
-  }
-  return choose(drafting, offered, hope);
+int32_t SpeculationPolicy::choose_total(StepLoad load, int32_t offered) {
+  load.runs_draft = true;
+  return choose(load, offered, recent_gains_);
 }
 
 std::vector<int32_t> SpeculationPolicy::choose_each(const StepLoad& load, Survival claimed) {
@@ -45,9 +44,10 @@ void SpeculationPolicy::observe(Survival claimed, std::span<const Outcome> outco
   const double kept_share = std::max(kMinKeptShare, std::pow(kKeptShare, std::exchange(steps_since_observed_, 0)));
   calibration_.observe(claimed, outcomes, kept_share);
   const GainCurve gains = calibration_.gains(claimed);
+  rounds_seen_ += claimed.rows;
   recent_weight_ = recent_weight_ * kept_share + 1;
   for (size_t i = 0; i < gains.points.size(); ++i) {
-    recent_gains_.points[i] += (gains.points[i] - recent_gains_.points[i]) / recent_weight_;
+    recent_gains_.points[i] = std::lerp(recent_gains_.points[i], gains.points[i], 1 / recent_weight_);
   }
 }
 
@@ -63,12 +63,11 @@ int32_t SpeculationPolicy::choose(StepLoad load, int32_t offered, const GainCurv
     double tokens_per_second = 0;
   };
   const auto weigh = [&](const StepLoad& step) {
-    // Prompts cost the same whichever step they ride in, so their rows are no part of the choice. An option gets the
-    // benefit of the doubt about its time, so that one which may be the best is tried, and measured.
+    // Prompts cost the same whichever step they ride in, so their rows are no part of the choice.
     const CostModel::Estimate time = costs_.estimate(step);
     const double seconds = time.seconds - time.prefill_seconds;
     const double tokens = 1 + gains.at(static_cast<double>(step.proposals) / step.sequences);
-    return Option{step.proposals, seconds, tokens / seconds * (1 + time.relative_error)};
+    return Option{step.proposals, seconds, tokens / seconds * (1 + kOptimism * time.relative_error)};
   };
 
   Option best;
@@ -83,7 +82,7 @@ int32_t SpeculationPolicy::choose(StepLoad load, int32_t offered, const GainCurv
   const Option plain = weigh(load);
 
   plain_seconds_ += plain.seconds;
-  const bool probes = plain_seconds_ * kProbeShare >= best.seconds - plain.seconds;
+  const bool probes = rounds_seen_ < kTrialRounds || plain_seconds_ * kProbeShare >= best.seconds - plain.seconds;
   if (plain.tokens_per_second >= best.tokens_per_second && !probes) return 0;
   plain_seconds_ = 0;
   return best.proposals;

@@ -16,7 +16,7 @@ class SpeculationPolicy {
   SpeculationPolicy(const SpeculationConfig& config, const CostModel& costs) : config_(config), costs_(costs) {}
 
   // For a draft model, whose confidences come after the choice: a total of at most `offered`, or 0 not to draft.
-  int32_t choose_total(const StepLoad& load, int32_t offered);
+  int32_t choose_total(StepLoad load, int32_t offered);
   // For proposals that the host has, with a chance of 0 where there is none: how many of each sequence's.
   std::vector<int32_t> choose_each(const StepLoad& load, Survival claimed);
 
@@ -32,6 +32,7 @@ class SpeculationPolicy {
   Calibration calibration_;
   GainCurve recent_gains_;
   double recent_weight_ = 0;
+  int64_t rounds_seen_ = 0;
   int64_t steps_since_observed_ = 0;
   double plain_seconds_ = 0;  // since a step last verified anything
 };

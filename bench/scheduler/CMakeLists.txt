@@ -1,0 +1,2 @@
+add_executable(scheduler_bench main.cpp)
+target_link_libraries(scheduler_bench PRIVATE moat_sched_test_support)

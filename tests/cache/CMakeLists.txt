@@ -1,0 +1,1 @@
+moat_test(cache moat_cache)

@@ -1,0 +1,2 @@
+add_subdirectory(support)
+moat_test(sched moat_sched_test_support)
