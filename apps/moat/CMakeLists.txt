@@ -1,0 +1,9 @@
+find_package(CLI11 CONFIG REQUIRED)
+
+# The command line is a library, so that tests can read flags without starting a model.
+add_subdirectory(flags)
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_executable(moat ${sources})
+target_link_libraries(moat PRIVATE moat_flags moat_server moat_engine moat_cpu moat_gpu)
+set_target_properties(moat PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/log.h"
+#include "engine/options.h"
+#include "server/http/listener.h"
+#include "server/terminal_chat.h"
+
+namespace moat {
+
+enum class Command { kPrint, kServe, kRun, kDoctor };
+enum class DeviceChoice { kAuto, kCpu, kCuda, kHip };
+enum class KernelChoice { kBest, kMma, kPortable };
+
+struct DeviceOptions {
+  DeviceChoice device = DeviceChoice::kAuto;
+  int32_t threads = 0;  // 0 for every core
+  KernelChoice kernels = KernelChoice::kBest;
+};
+
+struct ServeOptions {
+  http::ListenOptions listen;
+  std::vector<std::string> model_names;
+  double shutdown_seconds = 30;
+  std::filesystem::path trace_file;
+};
+
+struct RunOptions {
+  std::optional<std::string> prompt;  // a chat if absent
+  bool is_raw = false;
+  TerminalOptions terminal;
+};
+
+struct CommandLine {
+  Command command = Command::kPrint;
+  std::string text;  // for kPrint: the help or the version
+  std::vector<std::string> warnings;
+  log::Level log_level = log::Level::kInfo;
+  DeviceOptions device;
+  EngineOptions engine;
+  ServeOptions serve;
+  RunOptions run;
+};
+
+// `arguments` leave out the program's name. Throws an InputError that names the flag at fault.
+CommandLine parse_command_line(const std::vector<std::string>& arguments);
+
+}  // namespace moat

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "flags/command_line.h"
+#include "flags/values.h"
+
+namespace moat {
+
+// One of moat's own flags, declared once for parsing and for help.
+struct Flag {
+  const char* name;
+  const char* value_name;  // null for a switch
+  const char* help;
+  std::function<void(const FlagValue&)> apply;  // flags are applied in the order of their list
+};
+
+// The flags of each group write to `line`, which must outlive them.
+std::vector<Flag> model_flags(CommandLine& line);
+std::vector<Flag> device_flags(CommandLine& line);
+std::vector<Flag> memory_flags(CommandLine& line);
+std::vector<Flag> speculation_flags(CommandLine& line);
+std::vector<Flag> serve_flags(CommandLine& line);
+std::vector<Flag> run_flags(CommandLine& line);
+
+// Throws an InputError if the speculation flags contradict each other.
+void check_speculation(CommandLine& line);
+
+}  // namespace moat

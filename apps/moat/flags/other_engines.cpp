@@ -1,0 +1,120 @@
+#include "flags/other_engines.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "text/utf8.h"
+
+namespace moat {
+namespace {
+
+using enum OtherFlag::Treatment;
+constexpr bool kValue = true;
+constexpr bool kSwitch = false;
+constexpr std::string_view kOwnKernels = "moat picks its own kernels";
+constexpr std::string_view kOneDevice = "this build runs on one device; --tp-size N --rehearse times one rank of N";
+
+constexpr OtherFlag kFlags[] = {
+    {"--model", kValue, kRenamed, "--model-path"},
+    {"--tensor-parallel-size --tp -tp", kValue, kRenamed, "--tp-size"},
+    {"--max-model-len", kValue, kRenamed, "--context-length"},
+    {"--max-num-seqs", kValue, kRenamed, "--max-running-requests"},
+    {"--max-num-batched-tokens", kValue, kRenamed, "--chunked-prefill-size"},
+    {"--gpu-memory-utilization", kValue, kRenamed, "--mem-fraction-static"},
+    {"--no-enable-prefix-caching", kSwitch, kRenamed, "--disable-radix-cache"},
+    {"--enforce-eager", kSwitch, kRenamed, "--disable-cuda-graph"},
+    {"--speculative-algo --spec-method", kValue, kRenamed, "--speculative-algorithm"},
+    {"--draft-model --speculative-draft-model --spec-model", kValue, kRenamed, "--speculative-draft-model-path"},
+    {"--speculative-dspark-block-size --spec-tokens", kValue, kRenamed, "--num-speculative-tokens"},
+
+    {"--enable-prefix-caching --enable-chunked-prefill --enable-mixed-chunk --async-scheduling", kSwitch, kAlreadySo},
+    {"--enable-metrics --enable-cache-report --enable-prompt-tokens-details", kSwitch, kAlreadySo},
+    {"--enable-auto-tool-choice --language-model-only --trust-remote-code", kSwitch, kAlreadySo},
+    {"--disable-log-requests --no-enable-log-requests --disable-uvicorn-access-log", kSwitch, kAlreadySo},
+
+    {"--attention-backend --prefill-attention-backend --decode-attention-backend --attention-config", kValue, kIgnored,
+     kOwnKernels},
+    {"--linear-attn-backend --mamba-backend --speculative-draft-attention-backend --sampling-backend", kValue, kIgnored,
+     kOwnKernels},
+    {"--moe-runner-backend --moe-a2a-backend --moe-backend --all2all-backend", kValue, kIgnored, kOwnKernels},
+    {"--compilation-config --cuda-graph-max-bs --max-cudagraph-capture-size", kValue, kIgnored, kOwnKernels},
+    {"--enable-torch-compile --disable-custom-all-reduce --enable-symm-mem --enable-p2p-check", kSwitch, kIgnored,
+     kOwnKernels},
+    {"--enable-flashinfer-allreduce-fusion --disable-flashinfer-autotune --no-enable-flashinfer-autotune", kSwitch,
+     kIgnored, kOwnKernels},
+    {"--page-size --block-size", kValue, kIgnored, "a page holds 64 tokens", "64"},
+    {"--mamba-full-memory-ratio --max-mamba-cache-size --mamba-scheduler-strategy --mamba-cache-mode", kValue, kIgnored,
+     "moat divides memory between pages and states itself"},
+    {"--max-prefill-tokens", kValue, kIgnored, "--chunked-prefill-size bounds a step"},
+    {"--speculative-num-steps", kValue, kIgnored, "a draft proposes its block in one pass", "1"},
+    {"--model-loader-extra-config --watchdog-timeout --dist-timeout --tokenizer-worker-num --api-server-count", kValue,
+     kIgnored, "it tunes a part that moat does not have"},
+    {"--mm-encoder-tp-mode --limit-mm-per-prompt", kValue, kIgnored, "moat serves text only"},
+
+    {"--reasoning-parser --tool-call-parser", kValue, kRefused,
+     "leave it out, since the parser follows from the checkpoint", "kimi_k3 kimi-k3 auto"},
+    {"--dtype", kValue, kRefused, "leave it out, since moat computes in bfloat16", "auto bfloat16 bf16"},
+    {"--quantization -q", kValue, kRefused, "leave it out, since the format follows from the checkpoint",
+     "mxfp4 compressed-tensors"},
+    {"--tokenizer --tokenizer-path --chat-template", kValue, kRefused,
+     "the tokenizer and chat format come from the model's folder"},
+    {"--pp-size --pipeline-parallel-size -pp --ep-size --ep --expert-parallel-size --nnodes", kValue, kRefused,
+     kOneDevice, "1"},
+    {"--enable-expert-parallel --enable-dp-attention", kSwitch, kRefused, kOneDevice},
+    {"--node-rank", kValue, kRefused, kOneDevice, "0"},
+    {"--dist-init-addr --master-addr --master-port --distributed-executor-backend", kValue, kRefused, kOneDevice},
+    {"--dp-size --dp --data-parallel-size -dp", kValue, kRefused,
+     "start one server for each replica, behind a load balancer", "1"},
+    {"--speculative-eagle-topk", kValue, kRefused, "leave it out, since proposals form a chain", "1"},
+    {"--random-seed", kValue, kRefused, "send a seed with each request"},
+    {"--api-key --admin-api-key --ssl-keyfile --ssl-certfile", kValue, kRefused,
+     "put a proxy that checks keys and ends TLS in front"},
+    {"--enable-lora", kSwitch, kRefused, "merge the adapter into the checkpoint"},
+    {"--cpu-offload-gb --swap-space", kValue, kRefused, "the model and its cache must fit on the device", "0"},
+    {"--enable-hierarchical-cache", kSwitch, kRefused, "the prefix cache is held on the device alone"},
+};
+
+bool has_word(std::string_view words, std::string_view word) {
+  return !word.empty() && word.find(' ') == std::string_view::npos &&
+         fmt::format(" {} ", words).find(fmt::format(" {} ", word)) != std::string::npos;
+}
+
+}  // namespace
+
+std::span<const OtherFlag> other_engines_flags() { return kFlags; }
+
+std::vector<std::string> translate_flags(const std::vector<std::string>& arguments,
+                                         std::vector<std::string>& warnings) {
+  std::vector<std::string> translated;
+  auto next = arguments.begin();
+  while (next != arguments.end() && *next != "--") {
+    const std::string& argument = *next++;
+    const size_t equals = std::min(argument.find('='), argument.size());
+    std::string name = argument.substr(0, equals);
+    if (name.starts_with("--")) std::ranges::replace(name, '_', '-');  // vLLM takes either
+
+    const OtherFlag* flag =
+        std::ranges::find_if(kFlags, [&](const OtherFlag& f) { return has_word(f.spellings, name); });
+    if (flag == std::end(kFlags) || flag->treatment == kRenamed) {
+      translated.push_back((flag == std::end(kFlags) ? name : std::string(flag->detail)) + argument.substr(equals));
+      continue;
+    }
+
+    const bool has_equals = equals < argument.size();
+    std::string value = has_equals ? argument.substr(equals + 1) : "";
+    require(flag->takes_value || !has_equals, "{} takes no value", name);
+    if (flag->takes_value && !has_equals) {
+      require(next != arguments.end() && !next->starts_with("--"), "{} needs a value", name);
+      value = *next++;
+    }
+    if (flag->treatment == kAlreadySo || has_word(flag->neutral_values, value)) continue;
+    // Only a flag with neutral values has its value shown: another's may be a key.
+    require(flag->treatment == kIgnored, "{}{} is not supported; {}", name,
+            flag->neutral_values.empty() ? "" : " " + quoted_excerpt(value), flag->detail);
+    warnings.push_back(fmt::format("Ignoring {}: {}", name, flag->detail));
+  }
+  translated.insert(translated.end(), next, arguments.end());
+  return translated;
+}
+
+}  // namespace moat

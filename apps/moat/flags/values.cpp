@@ -1,0 +1,63 @@
+#include "flags/values.h"
+
+#include <algorithm>
+#include <charconv>
+#include <optional>
+
+#include "base/error.h"
+#include "text/utf8.h"
+
+namespace moat {
+namespace {
+
+template <typename T>
+std::optional<T> parse_whole(std::string_view text) {
+  T value{};
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  return error == std::errc{} && end == text.data() + text.size() ? std::optional(value) : std::nullopt;
+}
+
+}  // namespace
+
+int64_t FlagValue::integer(int64_t min, int64_t max) const {
+  const auto value = parse_whole<int64_t>(text_);
+  if (!value || *value < min || *value > max) expect(fmt::format("an integer from {} to {}", min, max));
+  return *value;
+}
+
+int64_t FlagValue::count(int64_t max) const {
+  constexpr std::pair<char, int64_t> kSuffixes[] = {{'k', 1000}, {'K', kKiB}, {'m', 1000000}, {'M', kMiB}};
+  for (const auto& [suffix, scale] : kSuffixes) {
+    if (!text_.ends_with(suffix)) continue;
+    const auto value = parse_whole<int64_t>(std::string_view(text_).substr(0, text_.size() - 1));
+    if (value && *value > 0 && *value <= max / scale) return *value * scale;
+  }
+  return integer(1, max);
+}
+
+double FlagValue::number(double min, double max) const {
+  const auto value = parse_whole<double>(text_);
+  if (!value || !(*value >= min && *value <= max)) expect(fmt::format("a number from {} to {}", min, max));
+  return *value;
+}
+
+std::vector<FlagValue> FlagValue::split_at_commas() const {
+  std::vector<FlagValue> parts;
+  for (size_t start = 0; start <= text_.size();) {
+    const size_t end = std::min(text_.find(',', start), text_.size());
+    parts.emplace_back("each entry of " + flag_, text_.substr(start, end - start));
+    start = end + 1;
+  }
+  return parts;
+}
+
+bool FlagValue::is(std::string_view word) const {
+  return std::ranges::equal(text_, word,
+                            [](unsigned char a, unsigned char b) { return std::tolower(a) == std::tolower(b); });
+}
+
+void FlagValue::expect(std::string_view wanted) const {
+  throw InputError("{} must be {}, not {}", flag_, wanted, quoted_excerpt(text_));
+}
+
+}  // namespace moat

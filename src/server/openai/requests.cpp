@@ -1,0 +1,145 @@
+#include "server/openai/requests.h"
+
+#include "server/api_error.h"
+#include "server/openai/common_params.h"
+#include "text/openai_chat.h"
+
+namespace moat::openai {
+namespace {
+
+constexpr int32_t kDefaultCompletionTokens = 16;
+
+// Moves the path that starts a field's error to where clients look for it.
+template <typename Result>
+Result read_body(std::string_view text, const ServedModel& model, Result (*read)(Fields&, const ServedModel&)) {
+  Fields body = Fields::parse(text, "body");
+  try {
+    return read(body, model);
+  } catch (const ApiError&) {
+    throw;
+  } catch (const InputError& error) {
+    const std::string message = error.what();
+    throw ApiError(400, message, message.substr(0, message.find(' ')));
+  }
+}
+
+const Tokenizer& tokenizer_for(const JsonField& field, const TextModel& text) {
+  if (!text.tokenizer) field.fail("needs a tokenizer: " + text.why_no_tokenizer);
+  return *text.tokenizer;
+}
+
+std::vector<TokenId> read_prompt(const JsonField& prompt, bool parses_special, const ServedModel& model) {
+  if (prompt.is_array()) return read_token_ids(prompt, model.info().vocab_size);
+  const std::string& text = prompt.string();
+  const Tokenizer& tokenizer = tokenizer_for(prompt, model.text);
+  return parses_special ? tokenizer.encode_with_controls(text) : tokenizer.encode(text);
+}
+
+void read_max_tokens(Fields& body, const char* name, int32_t min, Call& call) {
+  if (const auto limit = body.integer(name, min)) {
+    call.job.max_tokens = *limit;
+    call.params.max_tokens = name;
+  }
+}
+
+Call read_completion_fields(Fields& body, const ServedModel& model) {
+  Call call = read_common_params(body, model);
+  call.params.prompt = "prompt";
+  Job& job = call.job;
+  job.max_tokens = std::max(kDefaultCompletionTokens, job.min_tokens);
+  read_max_tokens(body, "max_tokens", 0, call);
+  job.sampler.top_logprobs = body.integer("logprobs", 0, kMaxTopLogprobs).value_or(kNone);
+  job.scores_prompt = call.reply.echoes_prompt && job.sampler.top_logprobs != kNone;
+  const bool parses_special = body.boolean("parse_special").value_or(true);
+  const JsonField prompt = body.take("prompt");
+  body.refuse_rest();
+
+  const bool is_batch = prompt.is_array() && !looks_like_token_ids(prompt);
+  if (is_batch) require_size_at_most(prompt, kMaxChoices);
+  for (const JsonField& one : is_batch ? prompt.items() : std::vector{prompt}) {
+    job.prompts.push_back(read_prompt(one, parses_special, model));
+  }
+  check_job(job, model, call.params);
+  return call;
+}
+
+// All but the checks that matter only if the request is to be run.
+Call render_chat_fields(Fields& body, const ServedModel& model) {
+  Call call = read_common_params(body, model);
+  call.params.prompt = "messages";
+  Job& job = call.job;
+  read_max_tokens(body, "max_tokens", 1, call);
+  read_max_tokens(body, "max_completion_tokens", 1, call);
+  const int32_t top_logprobs = body.integer("top_logprobs", 0, kMaxTopLogprobs).value_or(0);
+  if (body.boolean("logprobs").value_or(false)) {
+    job.sampler.top_logprobs = top_logprobs;
+  } else if (top_logprobs > 0) {
+    body.take("top_logprobs").fail("needs logprobs to be true");
+  }
+  if (call.reply.echoes_prompt) body.take("echo").fail("is supported only by /v1/completions");
+  if (job.spells_control_tokens) {
+    body.take("skip_special_tokens").fail("cannot be false in a chat; use /v1/completions, or return_token_ids");
+  }
+  if (!body.boolean("parallel_tool_calls").value_or(true)) job.max_tool_calls = 1;
+  for (const std::string_view name : kConversationFields) body.take(name);
+  body.refuse_rest();
+
+  if (!model.text.chat_format) body.take("messages").fail("needs a chat format: " + model.text.why_no_chat_format);
+  job.conversation = parse_conversation(body.json());
+  job.prompts.push_back(model.text.chat_format->render(*job.conversation));
+  if (job.conversation->tool_choice == ToolChoice::kNone) job.max_tool_calls = 0;
+  return call;
+}
+
+Call read_chat_fields(Fields& body, const ServedModel& model) {
+  Call call = render_chat_fields(body, model);
+  const Conversation& conversation = *call.job.conversation;
+  if (conversation.tool_choice == ToolChoice::kNamed) {
+    body.take("tool_choice")
+        .fail("cannot name a function, since there is no constrained decoding; send only that tool, with 'required'");
+  }
+  if (conversation.response_format == ResponseFormat::kJsonSchema) {
+    if (const JsonField strict = body.take("response_format")["json_schema"]["strict"]; strict && strict.boolean()) {
+      strict.fail("cannot be true, since there is no constrained decoding; without it, the prompt asks for the schema");
+    }
+  }
+  check_job(call.job, model, call.params);
+  return call;
+}
+
+std::vector<TokenId> read_tokenize_fields(Fields& body, const ServedModel& model) {
+  if (body.take("messages")) return std::move(render_chat_fields(body, model).job.prompts.front());
+  read_model_name(body, model);
+  accept_special_tokens_option(body);
+  const bool parses_special = body.boolean("parse_special").value_or(true);
+  const JsonField prompt = body.take("prompt");
+  body.refuse_rest();
+  if (!prompt.is_string()) prompt.fail("must be a string, unless the body is a chat request with messages");
+  return read_prompt(prompt, parses_special, model);
+}
+
+std::string read_detokenize_fields(Fields& body, const ServedModel& model) {
+  read_model_name(body, model);
+  const JsonField tokens = body.take("tokens");
+  body.refuse_rest();
+  const Tokenizer& tokenizer = tokenizer_for(tokens, model.text);
+  return tokenizer.decode(read_token_ids(tokens, std::max(model.info().vocab_size, tokenizer.vocab_size())));
+}
+
+}  // namespace
+
+Call read_completion(std::string_view body, const ServedModel& model) {
+  return read_body(body, model, read_completion_fields);
+}
+
+Call read_chat(std::string_view body, const ServedModel& model) { return read_body(body, model, read_chat_fields); }
+
+std::vector<TokenId> read_tokenize(std::string_view body, const ServedModel& model) {
+  return read_body(body, model, read_tokenize_fields);
+}
+
+std::string read_detokenize(std::string_view body, const ServedModel& model) {
+  return read_body(body, model, read_detokenize_fields);
+}
+
+}  // namespace moat::openai

@@ -1,0 +1,32 @@
+#include "server/server.h"
+
+#include <thread>
+
+#include "base/log.h"
+
+namespace moat {
+namespace {
+
+constexpr auto kPollPeriod = std::chrono::milliseconds(10);
+constexpr auto kFarewellTime = std::chrono::seconds(1);  // for errors to reach clients
+
+}  // namespace
+
+void Server::drain(std::chrono::duration<double> timeout, const std::function<bool()>& is_urgent) {
+  const auto wait_for_idle = [this](std::chrono::duration<double> limit, const std::function<bool()>& gives_up) {
+    const auto start = std::chrono::steady_clock::now();
+    while (listener_.open_exchanges() > 0) {
+      if (std::chrono::steady_clock::now() - start >= limit || gives_up()) return false;
+      std::this_thread::sleep_for(kPollPeriod);
+    }
+    return true;
+  };
+
+  routes_.refuse_new_requests();
+  if (wait_for_idle(timeout, is_urgent)) return;
+  log::warning("Ending {} unfinished requests", listener_.open_exchanges());
+  routes_.fail_running_requests();
+  wait_for_idle(kFarewellTime, [] { return false; });
+}
+
+}  // namespace moat
