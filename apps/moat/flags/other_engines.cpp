@@ -89,6 +89,10 @@ std::vector<std::string> translate_flags(const std::vector<std::string>& argumen
   auto next = arguments.begin();
   while (next != arguments.end() && *next != "--") {
     const std::string& argument = *next++;
+    if ((argument == "--prompt" || argument == "--system") && next != arguments.end()) {
+      translated.insert(translated.end(), {argument, *next++});  // free text, which may look like a flag
+      continue;
+    }
     const size_t equals = std::min(argument.find('='), argument.size());
     std::string name = argument.substr(0, equals);
     if (name.starts_with("--")) std::ranges::replace(name, '_', '-');  // vLLM takes either

@@ -1,0 +1,1 @@
+moat_test(server moat_flags)
