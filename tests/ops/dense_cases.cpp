@@ -57,6 +57,10 @@ std::vector<Case> dense_cases(Scale scale) {
         residual_case({.rows = 1, .width = 7168, .blocks = 8}),
         residual_case({.rows = 40, .width = 7168, .blocks = 2, .taps = true, .padding_rows = 3}),
         residual_case({.rows = 300, .width = 2304}),
+        residual_case({.rows = 5, .width = 1032, .blocks = 4, .starts_sum = true}),
+        residual_case({.rows = 9, .width = 8192, .blocks = 5, .taps = true, .padding_rows = 1}),
+        residual_case({.rows = 3, .width = 7168, .blocks = 9}),
+        residual_case({.rows = 3, .width = 16384}),
     };
   }
   std::vector<Case> cases;

@@ -1,8 +1,9 @@
 // A block for each row. residual.h has the method.
 #include "backend/gpu/portable/residual.h"
 
+#include <stdexcept>
+
 #include "backend/gpu/portable/portable_ops.h"
-#include "base/error.h"
 
 namespace moat::gpu {
 namespace {
@@ -29,7 +30,7 @@ __global__ __launch_bounds__(kMaxThreads) void residual_kernel(ResidualArgs args
 template <int kSources, int kMaxThreads = 512>
 void launch_residual(const Gpu& gpu, const ResidualArgs& args) {
   const int threads = round_up(ceil_div(args.sum.cols, kVectors * kVectorValues), kWarpSize);
-  ensure(threads <= kMaxThreads, "The GPU's residual kernel cannot take a width of {}", args.sum.cols);
+  if (threads > kMaxThreads) throw std::length_error("The model is too wide for the GPU's residual kernel");
   launch(gpu, residual_kernel<kSources, kMaxThreads>, {.grid = {args.sum.rows}, .block = {threads}}, args);
 }
 
