@@ -17,10 +17,10 @@ class MmaProjection {
   }
 
   template <typename Take>
-  __device__ __forceinline__ void apply(const DecayInput* inputs, int count, Take take) const {
+  __device__ __forceinline__ void apply(const TileToken* tokens, int count, Take take) const {
 #pragma unroll 1
     for (int first = 0; first < count; first += 8) {
-      const DecayInput& values = inputs[min(first + quad(), count - 1)];
+      const Bf16* values = tokens[min(first + quad(), count - 1)].decay_input;
       float sums[4] = {};
 #pragma unroll
       for (int band = 0; band < kBands; ++band) {

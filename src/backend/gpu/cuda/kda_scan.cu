@@ -145,7 +145,10 @@ __device__ __forceinline__ void start_copy(T& to, const void* from, int thread) 
   }
 }
 
-// Barrier n says that chunk n has arrived, and that the stage of chunk n - 1 is free.
+// The nth call says that chunk n has arrived, and that the stage of chunk n - 1 is free. Loaders and scanners come to it
+// from different loops, which is allowed for whole warps.
+__device__ __forceinline__ void hand_over_chunk() { __syncthreads(); }
+
 template <int kScanWarps, int kStages>
 __global__ void __launch_bounds__((kScanWarps + kLoaderWarps) * kWarpSize, 1)
     scan_kernel(const KdaArgs args, const Chunk* chunks) {
@@ -163,7 +166,7 @@ __global__ void __launch_bounds__((kScanWarps + kLoaderWarps) * kWarpSize, 1)
     for (int chunk = 0; chunk < count + kStages - 1; ++chunk) {
       if (chunk >= kStages - 1) {
         cp_async_wait<kStages - 2>();
-        __syncthreads();
+        hand_over_chunk();
       }
       if (chunk < count) {
         start_copy(stages[chunk % kStages].keys, &chunks[chunk].keys, thread);
@@ -183,7 +186,7 @@ __global__ void __launch_bounds__((kScanWarps + kLoaderWarps) * kWarpSize, 1)
   int rows_left = sequence.rows - 4 * quad_lane();
   int stage = 0;
   for (int chunk = 0; chunk < count; ++chunk) {
-    __syncthreads();
+    hand_over_chunk();
     ByToken reads = {};
     state.advance(stages[stage].keys, stages[stage].values[warp_index()][lane_index()], reads);
 #pragma unroll

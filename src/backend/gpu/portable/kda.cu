@@ -14,12 +14,12 @@ class FmaProjection {
   }
 
   template <typename Take>
-  __device__ __forceinline__ void apply(const DecayInput* inputs, int count, Take take) const {
+  __device__ __forceinline__ void apply(const TileToken* tokens, int count, Take take) const {
     for (int input = 0; input < count; ++input) {
       Float4 sums = {};
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
-        const Float8 values = load_float8(&inputs[input][column(half)]);
+        const Float8 values = load_float8(&tokens[input].decay_input[column(half)]);
 #pragma unroll
         for (int c = 0; c < 4; ++c) sums[c] = gpu::dot(unpack_bf16(weights_[2 * c + half]), values, sums[c]);
       }

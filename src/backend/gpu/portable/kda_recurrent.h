@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "backend/gpu/portable/kda_math.h"
 
 // KDA a token at a time, for decode, verify and any prefill. A block takes one head of one sequence and keeps its state
@@ -13,11 +15,7 @@ namespace moat::gpu::kda {
 
 inline constexpr int kRecurrentThreads = 256;
 inline constexpr int kTeams = kRecurrentThreads / kTeamLanes;
-inline constexpr int kTileTokens = 16;
-static_assert(kTileTokens > kMaxProposals, "the log must be read before any of it is overwritten");
-
-// Padded, so that two rows' halves fall in different banks.
-using DecayInput = Bf16[kKdaDim + 32];
+inline constexpr int kMaxTileTokens = 2 * kTeams;
 
 struct alignas(16) LoggedToken {
   Bf16 qkv[kParts][kKdaDim];
@@ -26,38 +24,44 @@ struct alignas(16) LoggedToken {
 };
 static_assert(sizeof(LoggedToken) <= sizeof(KdaLogEntry));
 
-struct alignas(16) Tile {
+// Shared memory holds one of these, and then a TileToken for each token of a tile.
+struct alignas(128) TileHeader {
   float taps[kParts][4][kTeamLanes][kKdaTaps];  // [part][channel % 4][channel / 4]
   float decay_bias[kKdaDim];
   float out_norm[kKdaDim];
-  Bf16 qkv_ring[kWindow + kTileTokens][kParts][kKdaDim];
-  DecayInput decay_input[kTileTokens];
-  Bf16 gate[kTileTokens][kKdaDim];
-  float qkv[kParts][kTileTokens][kKdaDim];  // S^T q takes the place of the value
-  float decay[kTileTokens][kKdaDim];
-  float key_dot_query[kTileTokens];
-  Bf16 beta[kTileTokens];
+  Bf16 window[kWindow][kParts][kKdaDim];  // just before the tile
+};
+
+// The alignment puts the same column of adjacent tokens in different banks.
+struct alignas(64) TileToken {
+  Bf16 inputs[kParts][kKdaDim];
+  Bf16 decay_input[kKdaDim];
+  Bf16 gate[kKdaDim];
+  float qkv[kParts][kKdaDim];  // S^T q takes the place of the value
+  float decay[kKdaDim];
+  float key_dot_query;
+  Bf16 beta;
 };
 
 // `Projection` holds a head's decay weights across the block's registers:
 //   void load(const Bf16* weights);
-//   void apply(const DecayInput* inputs, int count, Take take) const;   calls take(input, channel, product)
+//   void apply(const TileToken* tokens, int count, Take take) const;   calls take(index, channel, product)
 template <typename Projection>
 class Recurrence {
  public:
   // Reads weights only.
-  __device__ __forceinline__ Recurrence(const KdaArgs& args, int head) : args_(args), head_(head) {
+  __device__ __forceinline__ Recurrence(const KdaArgs& args, int tile_tokens) : args_(args), tile_tokens_(tile_tokens) {
     load_projection();
-    rate_ = expf(args.weights.a_log[head]);
+    rate_ = expf(args.weights.a_log[head()]);
     const int channel = static_cast<int>(threadIdx.x);
     if (channel >= kKdaDim) return;
 #pragma unroll
     for (int part = 0; part < kParts; ++part) {
-      const float* taps = args.weights.conv + qkv_column(args, part, head, channel) * kKdaTaps;
-      store4(tile().taps[part][channel % 4][channel / 4], load4(taps));
+      const float* taps = args.weights.conv + qkv_column(args, part, head(), channel) * kKdaTaps;
+      store4(header().taps[part][channel % 4][channel / 4], load4(taps));
     }
-    tile().decay_bias[channel] = args.weights.decay_bias[head * kKdaDim + channel];
-    tile().out_norm[channel] = args.weights.out_norm[channel];
+    header().decay_bias[channel] = args.weights.decay_bias[head() * kKdaDim + channel];
+    header().out_norm[channel] = args.weights.out_norm[channel];
   }
 
   __device__ __forceinline__ void run(const Sequence& sequence, bool is_prefill) {
@@ -71,7 +75,7 @@ class Recurrence {
 
     start(is_prefill ? sequence.initial_state : sequence.state);
     for (int first = 0;;) {
-      const int count = min(kTileTokens, tokens_ - first);
+      const int count = min(tile_tokens_, tokens_ - first);
       __syncthreads();
       prepare(first, count);
       __syncthreads();
@@ -82,13 +86,14 @@ class Recurrence {
         } else {
           advance<true>(i);
         }
-        if (token == last_committed_) store_state(sequence.state, token);
-        if (takes_snapshot && token == snapshot_token) store_state(sequence.snapshot_state, token);
+        if (token == last_committed_) store_state(sequence.state, i);
+        if (takes_snapshot && token == snapshot_token) store_state(sequence.snapshot_state, i);
       }
       __syncthreads();
       emit(first, count);
-      first += kTileTokens;
-      if (first >= tokens_) return;
+      first += count;
+      if (first == tokens_) return;
+      store_window(header().window, count - 1);
       __syncthreads();
       stage(first);
       load_projection();  // its registers were needed in between
@@ -99,7 +104,9 @@ class Recurrence {
   static constexpr int kKeyLanes = 8;  // that share value columns, 4 lanes apart
   static constexpr int kKeyRuns = kKdaDim / kKeyLanes / 4;
 
-  __device__ __forceinline__ static Tile& tile() { return *dynamic_shared<Tile>(); }
+  __device__ __forceinline__ static TileHeader& header() { return *dynamic_shared<TileHeader>(); }
+  __device__ __forceinline__ static TileToken& tile(int i) { return reinterpret_cast<TileToken*>(&header() + 1)[i]; }
+  __device__ __forceinline__ static int head() { return static_cast<int>(blockIdx.x); }
   __device__ __forceinline__ static int team() { return static_cast<int>(threadIdx.x / kTeamLanes); }
   __device__ __forceinline__ static int team_lane() { return static_cast<int>(threadIdx.x % kTeamLanes); }
   __device__ __forceinline__ static int channel() { return 4 * team_lane(); }
@@ -111,22 +118,31 @@ class Recurrence {
   __device__ __forceinline__ static int first_key(int run) { return 4 * (run * kKeyLanes + key_lane()); }
   __device__ __forceinline__ static int first_value() { return 16 * team() + 4 * (team_lane() % 4); }
 
-  // Tokens before 0 are the state's window.
-  __device__ __forceinline__ static Bf16* ring(int token, int part) {
-    return &tile().qkv_ring[static_cast<uint32_t>(token + kWindow) % (kWindow + kTileTokens)][part][channel()];
+  // This thread's inputs to the convolution, for token i of the tile or of the window before it.
+  __device__ __forceinline__ static Bf16* conv_inputs(int i, int part) {
+    return &(i < 0 ? header().window[kWindow + i] : tile(i).inputs)[part][channel()];
+  }
+
+  // The window that ends in token i of the tile.
+  __device__ __forceinline__ static void store_window(Bf16 (&window)[kWindow][kParts][kKdaDim], int i) {
+    if (team() >= kWindow) return;
+#pragma unroll
+    for (int part = 0; part < kParts; ++part) {
+      store4(&window[team()][part][channel()], load4(conv_inputs(i + 1 - kWindow + team(), part)));
+    }
   }
 
   __device__ __forceinline__ LoggedToken& logged(int index) const {
-    return reinterpret_cast<LoggedToken&>(args_.log[(int64_t{slot_} * args_.heads + head_) * args_.log_rows + index]);
+    return reinterpret_cast<LoggedToken&>(args_.log[(int64_t{slot_} * args_.heads + head()) * args_.log_rows + index]);
   }
 
   __device__ __forceinline__ void load_projection() {
-    projection_.load(args_.weights.decay_weight + head_ * kKdaDim * kKdaDim);
+    projection_.load(args_.weights.decay_weight + head() * kKdaDim * kKdaDim);
   }
 
   // The state heads for the L2 cache at once, but is loaded last, so that the inputs need not queue behind it.
   __device__ __forceinline__ void start(int32_t initial_state) {
-    const KdaState* initial = initial_state == kNone ? nullptr : &head_state(args_, initial_state, head_);
+    const KdaState* initial = initial_state == kNone ? nullptr : &head_state(args_, initial_state, head());
     constexpr int kTeamRows = kKdaDim / kTeams;
     if (initial != nullptr && team_lane() == 0) {
       prefetch_l2(initial->matrix[team() * kTeamRows], kTeamRows * sizeof(initial->matrix[0]));
@@ -139,7 +155,7 @@ class Recurrence {
     stage(0);
     if (team() < kWindow) {
 #pragma unroll
-      for (int part = 0; part < kParts; ++part) store4(ring(team() - kWindow, part), window[part]);
+      for (int part = 0; part < kParts; ++part) store4(conv_inputs(team() - kWindow, part), window[part]);
     }
 #pragma unroll
     for (int i = 0; i < 4 * kKeyRuns; ++i) {
@@ -148,14 +164,10 @@ class Recurrence {
   }
 
   __device__ __forceinline__ void store_state(int32_t index, int last_token) const {
-    KdaState& state = head_state(args_, index, head_);
+    KdaState& state = head_state(args_, index, head());
 #pragma unroll
     for (int i = 0; i < 4 * kKeyRuns; ++i) store4(&state.matrix[first_key(i / 4) + i % 4][first_value()], state_[i]);
-    if (team() >= kWindow) return;
-#pragma unroll
-    for (int part = 0; part < kParts; ++part) {
-      store4(&state.window[team()][part][channel()], load4(ring(last_token + 1 - kWindow + team(), part)));
-    }
+    store_window(state.window, last_token);
   }
 
   struct Inputs {
@@ -172,71 +184,75 @@ class Recurrence {
       for (int part = 0; part < kParts; ++part) inputs.qkv[part] = load4(&entry.qkv[part][channel()]);
       inputs.rest = load16(&entry.decay[channel()]);
       inputs.beta = entry.beta;
-    } else if (token < tokens_) {
+    } else {
       const int row = row_of_token_0_ + token;
 #pragma unroll
       for (int part = 0; part < kParts; ++part) {
-        inputs.qkv[part] = load4(&args_.qkv.at(row, qkv_column(args_, part, head_, channel())));
+        inputs.qkv[part] = load4(&args_.qkv.at(row, qkv_column(args_, part, head(), channel())));
       }
       const uint2 decay_input = load4(&args_.decay_input.at(row, channel()));
-      const uint2 gate = load4(&args_.gate.at(row, head_ * kKdaDim + channel()));
+      const uint2 gate = load4(&args_.gate.at(row, head() * kKdaDim + channel()));
       inputs.rest = {decay_input.x, decay_input.y, gate.x, gate.y};
-      inputs.beta = args_.beta.at(row, head_);
+      inputs.beta = args_.beta.at(row, head());
     }
     return inputs;
   }
 
   __device__ __forceinline__ void stage(int first) const {
-    constexpr int kRounds = kTileTokens / kTeams;
+    constexpr int kRounds = kMaxTileTokens / kTeams;
+    const int count = min(tile_tokens_, tokens_ - first);
     Inputs fetched[kRounds];
 #pragma unroll
-    for (int round = 0; round < kRounds; ++round) fetched[round] = fetch(first + round * kTeams + team());
+    for (int round = 0; round < kRounds; ++round) {
+      const int i = round * kTeams + team();
+      fetched[round] = i < count ? fetch(first + i) : Inputs{};
+    }
 #pragma unroll
     for (int round = 0; round < kRounds; ++round) {
       const int i = round * kTeams + team();
       const Inputs& inputs = fetched[round];
-      if (first + i >= tokens_) break;
+      if (i >= count) break;
 #pragma unroll
-      for (int part = 0; part < kParts; ++part) store4(ring(first + i, part), inputs.qkv[part]);
+      for (int part = 0; part < kParts; ++part) store4(&tile(i).inputs[part][channel()], inputs.qkv[part]);
       if (first + i < replayed_) {
-        store16(&tile().decay[i][channel()], inputs.rest);
+        store16(&tile(i).decay[channel()], inputs.rest);
       } else {
-        store4(&tile().decay_input[i][channel()], {inputs.rest.x, inputs.rest.y});
-        store4(&tile().gate[i][channel()], {inputs.rest.z, inputs.rest.w});
+        store4(&tile(i).decay_input[channel()], {inputs.rest.x, inputs.rest.y});
+        store4(&tile(i).gate[channel()], {inputs.rest.z, inputs.rest.w});
       }
-      if (team_lane() == 0) tile().beta[i] = inputs.beta;
+      if (team_lane() == 0) tile(i).beta = inputs.beta;
     }
   }
 
   __device__ __forceinline__ void prepare(int first, int count) const {
     const int fresh = max(replayed_ - first, 0);
     const float bound = args_.weights.decay_bound;
-    projection_.apply(tile().decay_input + fresh, count - fresh, [&](int input, int channel, float product) {
-      const float f = product + tile().decay_bias[channel];
-      tile().decay[fresh + input][channel] =
+    projection_.apply(&tile(fresh), count - fresh, [&](int input, int channel, float product) {
+      const float f = product + header().decay_bias[channel];
+      tile(fresh + input).decay[channel] =
           fast_exp2(bound < 0 ? bounded_log2_decay(f, rate_, bound) : unbounded_log2_decay(f, rate_));
     });
 #pragma unroll 1
     for (int i = team(); i < whole_warps(count); i += kTeams) {
-      const Float4 query = convolved(first + i, kQuery);
-      const Float4 key = convolved(first + i, kKey);
-      store4(&tile().qkv[kValue][i][channel()], convolved(first + i, kValue));
+      const Float4 query = convolved(i, kQuery);
+      const Float4 key = convolved(i, kKey);
+      store4(&tile(i).qkv[kValue][channel()], convolved(i, kValue));
       const float query_scale = kQueryScale * inverse_length(warp_sum<kTeamLanes>(dot(query, query)));
       const float key_scale = inverse_length(warp_sum<kTeamLanes>(dot(key, key)));
       const float key_dot_query = warp_sum<kTeamLanes>(dot(key, query)) * key_scale * query_scale;
-      store4(&tile().qkv[kQuery][i][channel()], scaled(query, query_scale));
-      store4(&tile().qkv[kKey][i][channel()], scaled(key, key_scale));
-      if (team_lane() == 0) tile().key_dot_query[i] = key_dot_query;
+      store4(&tile(i).qkv[kQuery][channel()], scaled(query, query_scale));
+      store4(&tile(i).qkv[kKey][channel()], scaled(key, key_scale));
+      if (team_lane() == 0) tile(i).key_dot_query = key_dot_query;
     }
   }
 
-  __device__ __forceinline__ static Float4 convolved(int token, int part) {
+  __device__ __forceinline__ static Float4 convolved(int i, int part) {
     Float4 inputs[kKdaTaps];
     Float4 taps[4];
 #pragma unroll
-    for (int tap = 0; tap < kKdaTaps; ++tap) inputs[tap] = widen(load4(ring(token - kWindow + tap, part)));
+    for (int tap = 0; tap < kKdaTaps; ++tap) inputs[tap] = widen(load4(conv_inputs(i - kWindow + tap, part)));
 #pragma unroll
-    for (int c = 0; c < 4; ++c) taps[c] = load4(tile().taps[part][c][team_lane()]);
+    for (int c = 0; c < 4; ++c) taps[c] = load4(header().taps[part][c][team_lane()]);
     return convolve(inputs, taps);
   }
 
@@ -254,15 +270,15 @@ class Recurrence {
     Float4 recalled = {};
 #pragma unroll
     for (int run = 0; run < kKeyRuns; ++run) {
-      const Float4 decay = load4(&tile().decay[i][first_key(run)]);
-      keys[run] = load4(&tile().qkv[kKey][i][first_key(run)]);
+      const Float4 decay = load4(&tile(i).decay[first_key(run)]);
+      keys[run] = load4(&tile(i).qkv[kKey][first_key(run)]);
 #pragma unroll
       for (int k = 0; k < 4; ++k) state_[4 * run + k] = scaled(state_[4 * run + k], decay[k]);
       add_products(recalled, run, keys[run]);
     }
-    float* values = &tile().qkv[kValue][i][first_value()];
+    float* values = &tile(i).qkv[kValue][first_value()];
     Float4 update = load4(values);
-    const float beta = fast_sigmoid(to_float(tile().beta[i]));
+    const float beta = fast_sigmoid(to_float(tile(i).beta));
 #pragma unroll
     for (int bit = 4; bit < kTeamLanes; bit *= 2) {
 #pragma unroll
@@ -274,8 +290,8 @@ class Recurrence {
     if constexpr (kReads) {
       Float4 read = {};
 #pragma unroll
-      for (int run = 0; run < kKeyRuns; ++run) add_products(read, run, load4(&tile().qkv[kQuery][i][first_key(run)]));
-      const float share = key_lane() == 0 ? tile().key_dot_query[i] : 0.0F;
+      for (int run = 0; run < kKeyRuns; ++run) add_products(read, run, load4(&tile(i).qkv[kQuery][first_key(run)]));
+      const float share = key_lane() == 0 ? tile(i).key_dot_query : 0.0F;
 #pragma unroll
       for (int v = 0; v < 4; ++v) read[v] = fmaf(share, update[v], read[v]);
       const float sum = scatter_sums<4>(read);
@@ -292,21 +308,21 @@ class Recurrence {
 #pragma unroll 1
     for (int i = team(); i < whole_warps(count); i += kTeams) {
       const int token = first + i;
-      const uint2 out = gated_norm(load4(&tile().qkv[kValue][i][channel()]), load4(&tile().out_norm[channel()]),
-                                   load4(&tile().gate[i][channel()]), args_.weights.epsilon);
+      const uint2 out = gated_norm(load4(&tile(i).qkv[kValue][channel()]), load4(&header().out_norm[channel()]),
+                                   load4(&tile(i).gate[channel()]), args_.weights.epsilon);
       if (token < replayed_ || i >= count) continue;
-      store4(&args_.out.at(row_of_token_0_ + token, head_ * kKdaDim + channel()), out);
+      store4(&args_.out.at(row_of_token_0_ + token, head() * kKdaDim + channel()), out);
       if (token <= last_committed_) continue;
       LoggedToken& entry = logged(token - last_committed_ - 1);
 #pragma unroll
-      for (int part = 0; part < kParts; ++part) store4(&entry.qkv[part][channel()], load4(ring(token, part)));
-      store4(&entry.decay[channel()], load4(&tile().decay[i][channel()]));
-      if (team_lane() == 0) entry.beta = tile().beta[i];
+      for (int part = 0; part < kParts; ++part) store4(&entry.qkv[part][channel()], load4(&tile(i).inputs[part][channel()]));
+      store4(&entry.decay[channel()], load4(&tile(i).decay[channel()]));
+      if (team_lane() == 0) entry.beta = tile(i).beta;
     }
   }
 
   const KdaArgs& args_;
-  int head_;
+  int tile_tokens_;
   float rate_ = 0;
   int replayed_ = 0;
   int tokens_ = 0;
@@ -318,19 +334,31 @@ class Recurrence {
 };
 
 template <typename Projection>
-__global__ void __launch_bounds__(kRecurrentThreads, 2) recurrent_kernel(const KdaArgs args, bool is_prefill) {
+__global__ void __launch_bounds__(kRecurrentThreads, 2) recurrent_kernel(const KdaArgs args, int tile_tokens, bool is_prefill) {
   allow_next_kernel();
-  Recurrence<Projection> recurrence(args, static_cast<int>(blockIdx.x));
+  Recurrence<Projection> recurrence(args, tile_tokens);
   wait_for_previous_kernel();
   const Sequence sequence = args.sequences.entries[blockIdx.y];
   if (sequence.slot != kNone) recurrence.run(sequence, is_prefill);
 }
 
+// A tile is no larger than it need be, so that the kernels on either side can share the SM and fetch their weights.
+// It has an even size, for warps of two teams, and covers the window unless it is the only one.
+inline int tile_tokens(const Gpu& gpu, const KdaArgs& args, bool is_prefill) {
+  constexpr int kTokensBesideLinear = 12;
+  const bool has_spare_sms = !is_prefill && args.heads * args.sequences.count < gpu.sm_count;
+  const int most_tokens = args.sequences.max_rows + (is_prefill ? 0 : args.log_rows);
+  return std::min(round_up(most_tokens, 2), has_spare_sms ? kTokensBesideLinear : kMaxTileTokens);
+}
+
 template <typename Projection>
 void launch_recurrent(const Gpu& gpu, const KdaArgs& args, bool is_prefill) {
+  const int tokens = tile_tokens(gpu, args, is_prefill);
   launch(gpu, recurrent_kernel<Projection>,
-         {.grid = {args.heads, args.sequences.count}, .block = {kRecurrentThreads}, .shared_bytes = sizeof(Tile)}, args,
-         is_prefill);
+         {.grid = {args.heads, args.sequences.count},
+          .block = {kRecurrentThreads},
+          .shared_bytes = static_cast<int32_t>(sizeof(TileHeader) + tokens * sizeof(TileToken))},
+         args, tokens, is_prefill);
 }
 
 }  // namespace moat::gpu::kda
