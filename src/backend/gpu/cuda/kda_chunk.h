@@ -53,6 +53,7 @@ struct ChunkKeys {
   uint4 solver[kWarpSize];
   uint4 attention[kWarpSize];
   float decay[kKdaDim];  // e^G_last
+  float beta[kChunkTokens];  // the diagonal of T. It carries most of U, so it is kept apart and not rounded
 };
 
 // One head of one chunk. Tokens past a sequence's end have no decay and a beta of 0, so they change nothing.

@@ -231,6 +231,7 @@ __device__ __forceinline__ void store_solver(Shared& shared, ChunkKeys& out) {
   if (lane_index() >= kChunkTokens) return;
   const int half = lane_index() % 2;
   const int index = lane_index() / 2;
+  out.beta[lane_index()] = shared.beta[lane_index()];
   Float4 x[4];
 #pragma unroll
   for (int j = 0; j < kChunkTokens; ++j) x[j / 4][j % 4] = j == token_of(half, index) ? 1.0F : 0.0F;
@@ -249,7 +250,7 @@ __device__ __forceinline__ void store_solver(Shared& shared, ChunkKeys& out) {
   for (int run = 0; run < 4; ++run) {
     const Float4 beta = load4(&shared.beta[4 * run]);
 #pragma unroll
-    for (int j = 0; j < 4; ++j) x[run][j] *= beta[j];
+    for (int j = 0; j < 4; ++j) x[run][j] *= 4 * run + j == token_of(half, index) ? 0.0F : beta[j];
     reinterpret_cast<uint2*>(&out.solver[4 * index + run])[half] = narrow(x[run]);
   }
 }

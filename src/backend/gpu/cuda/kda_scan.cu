@@ -81,16 +81,18 @@ class StateSlice {
     }
 
     const Float8 wide = unpack_bf16(values);
+    const Float4 beta = load4(&chunk.beta[4 * quad_lane()]);
     ByToken errors;
+    ByToken updates;
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
       const int half = i / 4;
       const int entry = i % 2 * 2 + i / 2 % 2;
       errors[half][entry] = wide[i] - recalled[0][half][entry] - recalled[1][half][entry];
+      updates[half][entry] = beta[i / 2] * errors[half][entry];
     }
     uint32_t left[4];
     to_left_operand(errors, left);
-    ByToken updates = {};
     mix_tokens(updates, left, chunk.solver[lane]);
     to_left_operand(updates, left);
     mix_tokens(reads, left, chunk.attention[lane]);
