@@ -11,11 +11,20 @@ if(NOT CMAKE_CUDA_COMPILER)
   return()
 endif()
 
+# Graphs keep dependent launches from 12.3 on.
+execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --version OUTPUT_VARIABLE nvcc_banner)
+string(REGEX MATCH "release ([0-9.]+)" nvcc_release "${nvcc_banner}")
+if(NOT nvcc_release OR CMAKE_MATCH_1 VERSION_LESS 12.3)
+  message(WARNING "${CMAKE_CUDA_COMPILER} is older than 12.3: building without CUDA. Set CUDA_HOME to a newer toolkit.")
+  unset(CMAKE_CUDA_COMPILER CACHE)
+  return()
+endif()
+
 # CMake 3.25 can spell neither 90a nor C++20 for nvcc, so both are passed by hand.
 set(CMAKE_CUDA_ARCHITECTURES OFF)
 set(CMAKE_CUDA_RUNTIME_LIBRARY None)
 enable_language(CUDA)
-find_package(CUDAToolkit 12.3 REQUIRED)
+find_package(CUDAToolkit REQUIRED)
 set(CMAKE_CUDA_FLAGS_RELEASE "-O2 -DNDEBUG")
 set(CMAKE_CUDA_STANDARD 20)
 set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
