@@ -24,6 +24,7 @@ class GuardedDevice final : public HostDevice {
     auto* start = static_cast<std::byte*>(mapping);
     require(mapping != MAP_FAILED && mprotect(start + kPageBytes, usable_bytes(bytes), PROT_READ | PROT_WRITE) == 0,
             "Cannot map {} bytes", bytes);
+    madvise(mapping, mapped_bytes(bytes), MADV_HUGEPAGE);  // each case poisons megabytes of scratch
     return {start + data_offset(bytes), bytes,
             [](std::byte* data, int64_t size) { munmap(data - data_offset(size), mapped_bytes(size)); }};
   }
