@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backend/gpu/cuda/fine_mma.h"
 #include "backend/gpu/cuda/ptx.h"
 #include "backend/gpu/portable/kda_math.h"
 
@@ -9,6 +10,10 @@
 //   U = T (V - (K e^G) S);   O = (Q e^G) S + M U;   S = diag(e^G_last) S + (K e^(G_last - G))^T U
 // Only the last line depends on earlier chunks. prepare_chunks does the rest for all chunks at once, and leaves it in
 // the order of scan_chunks' mma operands, so that the scan does nothing but load and multiply.
+//
+// Operands are fp16, which costs no more than bf16 and rounds an eighth as much. Keys and queries are at most 1; what
+// underflows is lost beside the output norm's epsilon; and a value too large for fp16 ends as NaN, which fails its
+// request. Only e^-G needs a wide range, so the two products with it are in tf32.
 namespace moat::gpu::kda {
 
 inline constexpr int kChunkTokens = 16;
@@ -53,7 +58,6 @@ struct ChunkKeys {
   uint4 solver[kWarpSize];
   uint4 attention[kWarpSize];
   float decay[kKdaDim];  // e^G_last
-  float beta[kChunkTokens];  // the diagonal of T. It carries most of U, so it is kept apart and not rounded
 };
 
 // One head of one chunk. Tokens past a sequence's end have no decay and a beta of 0, so they change nothing.

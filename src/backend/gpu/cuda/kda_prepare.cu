@@ -10,10 +10,15 @@ constexpr int kThreads = kBands * kWarpSize;
 
 using Patch = Float4[4];  // [token][channel]
 
+// A tf32 operand, by [step of eight channels][swizzled(lane)].
+constexpr int kSteps = kKdaDim / 8;
+using WideRows = float4[kSteps][kWarpSize];
+__device__ __forceinline__ int swizzled(int lane) { return lane ^ (lane / 8 * 2); }
+
 struct Shared {
-  TokenRows keys;
-  TokenRows queries;
-  TokenRows grown_keys;                           // K e^-G
+  WideRows keys;
+  WideRows queries;
+  WideRows grown_keys;  // K e^-G
   alignas(16) float squares[2][kBands][kChunkTokens];  // of queries and keys
   alignas(16) float lower[kChunkTokens][kChunkTokens];
   alignas(16) float beta[kChunkTokens];
@@ -147,9 +152,22 @@ __device__ __forceinline__ void normalize(Patch& patch, const float (&squares)[k
   for (int t = 0; t < 4; ++t) patch[t] = scaled(patch[t], length * inverse_length(sums[t]));
 }
 
+__device__ __forceinline__ uint2 narrow_f16(const Float4& v) { return {pack_f16(v[0], v[1]), pack_f16(v[2], v[3])}; }
+
+// Tokens t and t + 2 of the patch, which are the two halves of one quad of the operand.
+template <bool kIsLeft>
+__device__ __forceinline__ void share_tokens(WideRows& rows, int t, const Float4 (&halves)[2]) {
+#pragma unroll
+  for (int c = 0; c < 4; c += 2) {
+    const float4 left = {halves[0][c], halves[1][c], halves[0][c + 1], halves[1][c + 1]};
+    rows[own_channel() / 16 * 2 + c / 2][swizzled(4 * (2 * quad_lane() + t) + quad() % 4)] =
+        kIsLeft ? left : float4{left.x, left.z, left.y, left.w};
+  }
+}
+
 __device__ __forceinline__ void store_token(TokenRows& rows, int t, const Float4& values) {
   uint4& piece = rows[warp_index()][t / 2][4 * (2 * quad_lane() + t % 2) + quad() / 2];
-  reinterpret_cast<uint2*>(&piece)[quad() % 2] = narrow(values);
+  reinterpret_cast<uint2*>(&piece)[quad() % 2] = narrow_f16(values);
 }
 
 __device__ __forceinline__ void store_values(const Patch& v, Chunk& chunk) {
@@ -157,8 +175,8 @@ __device__ __forceinline__ void store_values(const Patch& v, Chunk& chunk) {
 #pragma unroll
   for (int c = 0; c < 4; c += 2) {
     slice[2 * (own_channel() % kSliceValues + c) + quad_lane()] = {
-        pack_bf16(v[0][c], v[0][c + 1]), pack_bf16(v[1][c], v[1][c + 1]), pack_bf16(v[2][c], v[2][c + 1]),
-        pack_bf16(v[3][c], v[3][c + 1])};
+        pack_f16(v[0][c], v[0][c + 1]), pack_f16(v[1][c], v[1][c + 1]), pack_f16(v[2][c], v[2][c + 1]),
+        pack_f16(v[3][c], v[3][c + 1])};
   }
 }
 
@@ -169,43 +187,50 @@ __device__ __forceinline__ void store_decayed(const Patch& queries, Patch& keys,
   for (int c = 0; c < 4; ++c) decay[c] = fast_exp2(total[c]);
   if (quad_lane() == 0) store4(&out.decay[own_channel()], decay);
 #pragma unroll
-  for (int t = 0; t < 4; ++t) {
-    Float4 query, key, grown_key;
+  for (int first = 0; first < 2; ++first) {
+    Float4 query[2], key[2], grown_key[2];
 #pragma unroll
-    for (int c = 0; c < 4; ++c) {
-      const float factor = fast_exp2(g[t][c]);
-      query[c] = queries[t][c] * factor;
-      key[c] = keys[t][c] * factor;
-      grown_key[c] = keys[t][c] * fast_reciprocal(factor);
-      keys[t][c] = grown_key[c] * decay[c];
+    for (int half = 0; half < 2; ++half) {
+      const int t = first + 2 * half;
+#pragma unroll
+      for (int c = 0; c < 4; ++c) {
+        const float factor = fast_exp2(g[t][c]);
+        query[half][c] = queries[t][c] * factor;
+        key[half][c] = keys[t][c] * factor;
+        grown_key[half][c] = keys[t][c] * fast_reciprocal(factor);
+        keys[t][c] = grown_key[half][c] * decay[c];
+      }
+      store_token(out.queries, t, query[half]);
+      store_token(out.keys, t, key[half]);
     }
-    store_token(shared.queries, t, query);
-    store_token(shared.keys, t, key);
-    store_token(shared.grown_keys, t, grown_key);
+    share_tokens<true>(shared.queries, first, query);
+    share_tokens<true>(shared.keys, first, key);
+    share_tokens<false>(shared.grown_keys, first, grown_key);
   }
 #pragma unroll
   for (int c = 0; c < 4; c += 2) {
     out.final_keys[warp_index()][c / 2][lane_index()] = {
-        pack_bf16(keys[0][c], keys[1][c]), pack_bf16(keys[2][c], keys[3][c]), pack_bf16(keys[0][c + 1], keys[1][c + 1]),
-        pack_bf16(keys[2][c + 1], keys[3][c + 1])};
+        pack_f16(keys[0][c], keys[1][c]), pack_f16(keys[2][c], keys[3][c]), pack_f16(keys[0][c + 1], keys[1][c + 1]),
+        pack_f16(keys[2][c + 1], keys[3][c + 1])};
   }
 }
 
 // lower(rows grown_keys^T): the lane's four columns of each half's row. Above the diagonal, products are huge.
-__device__ __forceinline__ void lower_products(const TokenRows& rows, const Shared& shared, Float4 (&out)[2]) {
-  float sums[2][4] = {};
+__device__ __forceinline__ void lower_products(const WideRows& rows, const Shared& shared, Float4 (&out)[2]) {
+  float sums[2][2][4] = {};  // [chain][half of the columns]
 #pragma unroll
-  for (int band = 0; band < kBands; ++band) {
-    const uint4 low = rows[band][0][lane_index()];
-    const uint4 high = rows[band][1][lane_index()];
-#pragma unroll
-    for (int half = 0; half < 2; ++half) mma_band(sums[half], low, high, shared.grown_keys[band][half][lane_index()]);
+  for (int step = 0; step < kSteps; ++step) {
+    const float4 left = rows[step][swizzled(lane_index())];
+    const float4 right = shared.grown_keys[step][swizzled(lane_index())];
+    mma_tf32(sums[step % 2][0], left, right.x, right.y);
+    mma_tf32(sums[step % 2][1], left, right.z, right.w);
   }
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
 #pragma unroll
     for (int t = 0; t < 4; ++t) {
-      out[half][t] = own_token() + t <= token_of(half, quad()) ? sums[t / 2][2 * half + t % 2] : 0.0F;
+      const float sum = sums[0][t / 2][2 * half + t % 2] + sums[1][t / 2][2 * half + t % 2];
+      out[half][t] = own_token() + t <= token_of(half, quad()) ? sum : 0.0F;
     }
   }
 }
@@ -213,8 +238,8 @@ __device__ __forceinline__ void lower_products(const TokenRows& rows, const Shar
 __device__ __forceinline__ void store_attention(const Shared& shared, ChunkKeys& out) {
   Float4 products[2];
   lower_products(shared.queries, shared, products);
-  const uint2 low = narrow(products[0]);
-  const uint2 high = narrow(products[1]);
+  const uint2 low = narrow_f16(products[0]);
+  const uint2 high = narrow_f16(products[1]);
   out.attention[lane_index()] = {low.x, low.y, high.x, high.y};
 }
 
@@ -231,7 +256,6 @@ __device__ __forceinline__ void store_solver(Shared& shared, ChunkKeys& out) {
   if (lane_index() >= kChunkTokens) return;
   const int half = lane_index() % 2;
   const int index = lane_index() / 2;
-  out.beta[lane_index()] = shared.beta[lane_index()];
   Float4 x[4];
 #pragma unroll
   for (int j = 0; j < kChunkTokens; ++j) x[j / 4][j % 4] = j == token_of(half, index) ? 1.0F : 0.0F;
@@ -250,14 +274,9 @@ __device__ __forceinline__ void store_solver(Shared& shared, ChunkKeys& out) {
   for (int run = 0; run < 4; ++run) {
     const Float4 beta = load4(&shared.beta[4 * run]);
 #pragma unroll
-    for (int j = 0; j < 4; ++j) x[run][j] *= 4 * run + j == token_of(half, index) ? 0.0F : beta[j];
-    reinterpret_cast<uint2*>(&out.solver[4 * index + run])[half] = narrow(x[run]);
+    for (int j = 0; j < 4; ++j) x[run][j] *= beta[j];
+    reinterpret_cast<uint2*>(&out.solver[4 * index + run])[half] = narrow_f16(x[run]);
   }
-}
-
-__device__ __forceinline__ void copy_rows(TokenRows& to, const TokenRows& from) {
-#pragma unroll
-  for (int i = 0; i < 2 * kBands; ++i) to[i / 2][i % 2][lane_index()] = from[i / 2][i % 2][lane_index()];
 }
 
 __global__ void __launch_bounds__(kThreads, 4) prepare_kernel(const KdaArgs args, Chunk* chunks) {
@@ -304,8 +323,6 @@ __global__ void __launch_bounds__(kThreads, 4) prepare_kernel(const KdaArgs args
   const int task = (warp_index() + slot) % kBands;
   if (task == 0) store_solver(shared, chunk.keys);
   if (task == 1) store_attention(shared, chunk.keys);
-  if (task == 2) copy_rows(chunk.keys.keys, shared.keys);
-  if (task == 3) copy_rows(chunk.keys.queries, shared.queries);
 }
 
 }  // namespace

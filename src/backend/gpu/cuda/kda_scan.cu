@@ -22,14 +22,24 @@ struct Stage {
 using ByToken = float[2][4];
 
 // sums += left right^T, where `right` is T or M.
-__device__ __forceinline__ void mix_tokens(ByToken& sums, const uint32_t (&left)[4], uint4 right) {
-  mma_bf16(sums[0], left, right.x, right.y);
-  mma_bf16(sums[1], left, right.z, right.w);
+__device__ __forceinline__ void mix_tokens(ByToken& sums, uint4 left, uint4 right) {
+  mma_f16(sums[0], left, right.x, right.y);
+  mma_f16(sums[1], left, right.z, right.w);
 }
 
-__device__ __forceinline__ void to_left_operand(const ByToken& sums, uint32_t (&left)[4]) {
+__device__ __forceinline__ uint4 left_operand(const ByToken& sums) {
+  return {pack_f16(sums[0][0], sums[0][1]), pack_f16(sums[0][2], sums[0][3]), pack_f16(sums[1][0], sums[1][1]),
+          pack_f16(sums[1][2], sums[1][3])};
+}
+
+// sums += S^T rows^T, over one band.
+__device__ __forceinline__ void read_state(ByToken& sums, const uint4 (&state)[2], const uint4 (&rows)[2][kWarpSize]) {
 #pragma unroll
-  for (int i = 0; i < 4; ++i) left[i] = pack_bf16(sums[i / 2][i % 2 * 2], sums[i / 2][i % 2 * 2 + 1]);
+  for (int half = 0; half < 2; ++half) {
+    const uint4 right = rows[half][lane_index()];
+    mma_f16(sums[half], state[0], right.x, right.y);
+    mma_f16(sums[half], state[1], right.z, right.w);
+  }
 }
 
 // A lane holds two adjacent values of the eight keys at band_column(band), for each band.
@@ -56,57 +66,53 @@ class StateSlice {
   __device__ __forceinline__ void advance(const ChunkKeys& chunk, uint4 values, ByToken& reads) {
     const int lane = lane_index();
     uint4 rounded[kBands][2];
-    ByToken recalled[2] = {};  // two chains, since everything waits for this product
+    // Everything waits for S^T K^T - V^T, so it is summed in two chains.
+    ByToken excess[2] = {};
+    const uint32_t pairs[4] = {values.x, values.y, values.z, values.w};
 #pragma unroll
-    for (int band = 0; band < kBands; ++band) {
-#pragma unroll
-      for (int v = 0; v < 2; ++v) {
-        rounded[band][v] = {pack_bf16(at(band, 0, v), at(band, 1, v)), pack_bf16(at(band, 2, v), at(band, 3, v)),
-                            pack_bf16(at(band, 4, v), at(band, 5, v)), pack_bf16(at(band, 6, v), at(band, 7, v))};
-      }
-#pragma unroll
-      for (int half = 0; half < 2; ++half) {
-        mma_band(recalled[band % 2][half], rounded[band][0], rounded[band][1], chunk.keys[band][half][lane]);
-      }
+    for (int t = 0; t < 4; ++t) {
+      const float2 pair = unpack_f16(pairs[t]);
+      excess[1][t / 2][t % 2] = -pair.x;
+      excess[1][t / 2][2 + t % 2] = -pair.y;
     }
 #pragma unroll
     for (int band = 0; band < kBands; ++band) {
+      rounded[band][0] = round_keys(band, 0);
+      rounded[band][1] = round_keys(band, 4);
+      read_state(excess[band % 2], rounded[band], chunk.keys[band]);
+    }
 #pragma unroll
-      for (int half = 0; half < 2; ++half) {
-        mma_band(reads[half], rounded[band][0], rounded[band][1], chunk.queries[band][half][lane]);
-      }
+    for (int band = 0; band < kBands; ++band) {
+      read_state(reads, rounded[band], chunk.queries[band]);
       const Float4 decay[2] = {load4(&chunk.decay[band_column(band)]), load4(&chunk.decay[band_column(band) + 4])};
 #pragma unroll
       for (int i = 0; i < 16; ++i) at(band, i / 2, i % 2) *= decay[i / 8][i / 2 % 4];
     }
 
-    const Float8 wide = unpack_bf16(values);
-    const Float4 beta = load4(&chunk.beta[4 * quad_lane()]);
     ByToken errors;
-    ByToken updates;
 #pragma unroll
-    for (int i = 0; i < 8; ++i) {
-      const int half = i / 4;
-      const int entry = i % 2 * 2 + i / 2 % 2;
-      errors[half][entry] = wide[i] - recalled[0][half][entry] - recalled[1][half][entry];
-      updates[half][entry] = beta[i / 2] * errors[half][entry];
-    }
-    uint32_t left[4];
-    to_left_operand(errors, left);
-    mix_tokens(updates, left, chunk.solver[lane]);
-    to_left_operand(updates, left);
+    for (int i = 0; i < 8; ++i) errors[i / 4][i % 4] = -excess[0][i / 4][i % 4] - excess[1][i / 4][i % 4];
+    ByToken updates = {};
+    mix_tokens(updates, left_operand(errors), chunk.solver[lane]);
+    const uint4 left = left_operand(updates);
     mix_tokens(reads, left, chunk.attention[lane]);
 #pragma unroll
     for (int i = 0; i < 2 * kBands; ++i) {
       const uint4 keys = chunk.final_keys[i / 2][i % 2][lane];
-      mma_bf16(tiles_[2 * i], left, keys.x, keys.y);
-      mma_bf16(tiles_[2 * i + 1], left, keys.z, keys.w);
+      mma_f16(tiles_[2 * i], left, keys.x, keys.y);
+      mma_f16(tiles_[2 * i + 1], left, keys.z, keys.w);
     }
   }
 
  private:
   __device__ __forceinline__ static int key_of(int i) { return band_column(i / 8) + i % 8; }
   __device__ __forceinline__ float& at(int band, int key, int v) { return tiles_[4 * band + key % 4][2 * v + key / 4]; }
+
+  // Four keys, as a left operand.
+  __device__ __forceinline__ uint4 round_keys(int band, int key) {
+    return {pack_f16(at(band, key, 0), at(band, key + 1, 0)), pack_f16(at(band, key, 1), at(band, key + 1, 1)),
+            pack_f16(at(band, key + 2, 0), at(band, key + 3, 0)), pack_f16(at(band, key + 2, 1), at(band, key + 3, 1))};
+  }
 
   float tiles_[4 * kBands][4];
 };
