@@ -40,6 +40,7 @@ void place_proposals(const PlaceProposalsArgs& args);
 void finish_step(const FinishStepArgs& args);
 
 void fill_random(const FillRandomArgs& args);
+void fill_random_between(const FillRandomArgs& args, int64_t first, int64_t end);
 void fake_collective(const FakeCollectiveArgs& args);
 
 }  // namespace moat::reference

@@ -6,8 +6,10 @@
 
 namespace moat::reference {
 
-void fill_random(const FillRandomArgs& args) {
-  for (int64_t i = 0; i < args.count; ++i) {
+void fill_random(const FillRandomArgs& args) { fill_random_between(args, 0, args.count); }
+
+void fill_random_between(const FillRandomArgs& args, int64_t first, int64_t end) {
+  for (int64_t i = first; i < end; ++i) {
     const float value = args.low + (args.high - args.low) * random_uniform(args.seed, i);
     switch (args.type) {
       case FillType::kBf16:

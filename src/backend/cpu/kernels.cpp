@@ -1,0 +1,93 @@
+#include "backend/cpu/kernels.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+
+#include "base/random.h"
+
+// Highway compiles the rest of this file once for each target, so there are
+// few. The last two only stand in for its baseline, and get no kernels.
+#ifndef HWY_DISABLED_TARGETS
+#define HWY_DISABLED_TARGETS                                                   \
+  (~(HWY_AVX3 | HWY_AVX2 | HWY_SSE4 | HWY_NEON | (HWY_NEON << 1) |             \
+     HWY_EMU128 | HWY_SCALAR))
+#endif
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backend/cpu/kernels.cpp"
+#include <hwy/foreach_target.h>
+
+#include <hwy/highway.h>
+
+#if HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128
+#include <hwy/contrib/math/math-inl.h>
+
+#include "backend/cpu/simd/vectors-inl.h"
+
+#include "backend/cpu/simd/products-inl.h"
+#include "backend/cpu/simd/rows-inl.h"
+
+#include "backend/cpu/simd/attention-inl.h"
+#include "backend/cpu/simd/kda-inl.h"
+#include "backend/cpu/simd/logits-inl.h"
+
+namespace moat::cpu::HWY_NAMESPACE {
+namespace {
+
+template <typename Dot> Kernels make_kernels(std::string_view name) {
+  return {.name = name,
+          .prepared_value_bytes = Dot::kPhases * sizeof(Bf16),
+          .prepare = prepare<Dot>,
+          .multiply = multiply<Dot>,
+          .multiply_mxfp4 = multiply_mxfp4<Dot>,
+          .combine = combine,
+          .widen = widen,
+          .narrow = narrow,
+          .decode_e4m3 = decode_e4m3,
+          .add_scaled = add_scaled,
+          .activate = activate,
+          .apply_gate = apply_gate,
+          .rms_norm_row = rms_norm_row,
+          .residual_row = residual_row,
+          .softmax_page = softmax_page,
+          .kda_advance = kda_advance<Dot>,
+          .max_or_nan = max_or_nan,
+          .first_at_least = first_at_least,
+          .copy_between = copy_between,
+          .weigh = weigh,
+          .first_lucky = first_lucky};
+}
+
+} // namespace
+} // namespace moat::cpu::HWY_NAMESPACE
+#endif
+
+#if HWY_ONCE
+namespace moat::cpu {
+
+std::vector<Kernels> supported_kernels() {
+  std::vector<Kernels> all;
+  [[maybe_unused]] const int64_t targets = hwy::SupportedTargets();
+#if HWY_TARGETS & HWY_AVX3
+  if ((targets & HWY_AVX3) != 0) {
+    if (__builtin_cpu_supports("avx512bf16"))
+      all.push_back(N_AVX3::make_kernels<N_AVX3::NativeDot>("avx512-bf16"));
+    all.push_back(N_AVX3::make_kernels<N_AVX3::WidenedDot>("avx512"));
+  }
+#endif
+#if HWY_TARGETS & HWY_AVX2
+  if ((targets & HWY_AVX2) != 0)
+    all.push_back(N_AVX2::make_kernels<N_AVX2::WidenedDot>("avx2"));
+#endif
+#if HWY_TARGETS & HWY_SSE4
+  if ((targets & HWY_SSE4) != 0)
+    all.push_back(N_SSE4::make_kernels<N_SSE4::WidenedDot>("sse4"));
+#endif
+#if HWY_ARCH_ARM_A64
+  all.push_back(HWY_NAMESPACE::make_kernels<HWY_NAMESPACE::WidenedDot>("neon"));
+#endif
+  return all;
+}
+
+} // namespace moat::cpu
+#endif

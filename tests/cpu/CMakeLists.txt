@@ -1,0 +1,1 @@
+moat_test(cpu moat_op_suite)
