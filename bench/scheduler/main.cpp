@@ -1,8 +1,8 @@
-// The scheduler's own time for each step, with 256 streams and a fake executor whose time is left out.
+// The scheduler's own processor time for each step, with 256 streams and a fake executor whose time is left out.
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <chrono>
+#include <ctime>
 
 #include "sched/support/rig.h"
 
@@ -21,7 +21,6 @@ struct Workload {
 
 // Requests of 1,024 tokens in and 200 to 600 out, each replaced as it ends.
 std::vector<double> step_microseconds(const Workload& workload) {
-  using Clock = std::chrono::steady_clock;
   SchedulerConfig config = k3_config(2048);
   config.speculation = workload.speculation;
   Scheduler scheduler(config);
@@ -33,15 +32,15 @@ std::vector<double> step_microseconds(const Workload& workload) {
     for (int64_t count = stats.running + stats.waiting; count < kStreams + workload.queued; ++count, ++added) {
       scheduler.add(RequestId{added}, request_of(random_tokens(added, 1024), 200 + scramble(added) % 400));
     }
-    auto start = Clock::now();
+    std::clock_t start = std::clock();
     const std::optional<StepPlan> plan = scheduler.next_plan();
-    Clock::duration spent = Clock::now() - start;
+    std::clock_t spent = std::clock() - start;
     executor.submit(plan.value());
     const StepResult result = executor.poll(true).value();
-    start = Clock::now();
+    start = std::clock();
     scheduler.complete(result);
-    spent += Clock::now() - start;
-    if (step >= 0) times.push_back(std::chrono::duration<double, std::micro>(spent).count());
+    spent += std::clock() - start;
+    if (step >= 0) times.push_back(1e6 * static_cast<double>(spent) / CLOCKS_PER_SEC);
   }
   std::ranges::sort(times);
   return times;

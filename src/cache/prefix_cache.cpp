@@ -6,19 +6,20 @@
 
 namespace moat {
 
-PrefixCache::Prefix::Prefix(PrefixCache& cache, Node& tip) : cache_(&cache), tip_(&tip) { cache.pin(tip); }
+PrefixCache::Prefix::Prefix(PrefixCache& cache, Node& tip) : cache_(&cache), tip_(&tip), page_count_(tip.depth) {
+  cache.pin(tip);
+}
 
 PrefixCache::Prefix& PrefixCache::Prefix::operator=(Prefix other) noexcept {
   std::swap(cache_, other.cache_);
   std::swap(tip_, other.tip_);
+  std::swap(page_count_, other.page_count_);
   return *this;
 }
 
 PrefixCache::Prefix::~Prefix() {
   if (tip_ != nullptr) cache_->unpin(*tip_);
 }
-
-int32_t PrefixCache::Prefix::page_count() const { return tip_ != nullptr ? tip_->depth : 0; }
 
 std::vector<int32_t> PrefixCache::Prefix::pages() const {
   std::vector<int32_t> ids(page_count());

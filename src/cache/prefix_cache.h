@@ -23,12 +23,15 @@ class PrefixCache {
   class Prefix {
    public:
     Prefix() = default;
-    Prefix(Prefix&& other) noexcept : cache_(other.cache_), tip_(std::exchange(other.tip_, nullptr)) {}
+    Prefix(Prefix&& other) noexcept
+        : cache_(other.cache_),
+          tip_(std::exchange(other.tip_, nullptr)),
+          page_count_(std::exchange(other.page_count_, 0)) {}
     Prefix& operator=(Prefix other) noexcept;
     ~Prefix();
 
     explicit operator bool() const { return tip_ != nullptr; }
-    int32_t page_count() const;
+    int32_t page_count() const { return page_count_; }
     int32_t token_count() const { return page_count() * kPageTokens; }
     std::vector<int32_t> pages() const;
 
@@ -39,6 +42,7 @@ class PrefixCache {
 
     PrefixCache* cache_ = nullptr;
     Node* tip_ = nullptr;
+    int32_t page_count_ = 0;  // the tip's depth, which every step asks for
   };
 
   struct Hit {

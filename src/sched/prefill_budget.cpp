@@ -20,7 +20,8 @@ std::vector<Chunk> PrefillBudget::share(const Runs& running, StepLoad& load) {
   if (queue.empty()) return {};
   // Steps take turns to favour the oldest, so that none starves, and the shortest, so that none waits on a long one.
   if (shortest_first_) {
-    std::ranges::stable_sort(queue, {}, [](const auto& run) { return run->prefill_rows_left(); });
+    std::ranges::sort(queue, {},
+                      [](const auto& run) { return std::pair(run->prefill_rows_left(), run->job().arrival); });
   }
   shortest_first_ = !shortest_first_;
 
@@ -43,7 +44,7 @@ std::vector<Chunk> PrefillBudget::share(const Runs& running, StepLoad& load) {
     }
     if (is_spent) break;
   }
-  std::ranges::stable_sort(chunks, {}, &Chunk::rows);
+  std::ranges::sort(chunks, {}, &Chunk::rows);
   return chunks;
 }
 

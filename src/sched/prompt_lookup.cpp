@@ -11,7 +11,7 @@ namespace {
 constexpr int kMinMatchTokens = 2;
 // These bound the time of a guess, whatever the text.
 constexpr int kMaxMatchTokens = 16;
-constexpr int kMaxCandidates = 16;
+constexpr int kMaxCandidates = 8;
 
 // How many tokens before `position` equal those that end the text.
 int match_length(std::span<const TokenId> text, int32_t position) {

@@ -105,10 +105,12 @@ TEST(Memory, TheYoungestIsPreemptedAndResumesWithItsPenaltiesAndScores) {
 }
 
 TEST(Memory, APromptPreemptedWhileBeingScoredRepeatsNoScore) {
-  SchedulerConfig config = config_with_pages(30);
-  config.max_prefill_rows = 1;
+  SchedulerConfig config = config_with_pages(22);
+  config.headroom_tokens = 0;
+  // It shares its first step, so its chunks fall elsewhere the second time.
+  config.max_prefill_rows = 7;
   Rig rig(config);
-  rig.add(request_of({1}, 1500));
+  rig.add(request_of({1, 2, 3}, 100));
   Request request = request_of(random_tokens(0, 1300), 1);
   request.sampler.top_logprobs = 0;
   request.scores_prompt = true;

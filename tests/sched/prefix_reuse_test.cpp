@@ -60,6 +60,37 @@ TEST(PrefixReuse, ALongAnswerLeavesOneSnapshotNearItsEnd) {
   }
 }
 
+TEST(PrefixReuse, AFollowUpIsRightWhereverTheAnswerEnded) {
+  SchedulerConfig config = {.pages = 16, .states = 8, .slots = 1, .max_context = 512, .max_prefill_rows = 512};
+  config.decode_snapshot_tokens = kPageTokens;
+  config.speculation = draft_of_seven(false);
+  config.speculation.block = config.speculation.max_proposals = kMaxProposals;
+  for (const int in_flight : {1, 2, 8}) {
+    for (const int32_t prompt_tokens : {50, 64, 65}) {
+      for (int32_t max_tokens = 1; max_tokens < 200; ++max_tokens) {
+        // With proposals refused, a snapshot is ordered steps before it is due.
+        Rig rig(config, {.survival = std::vector<float>(kMaxProposals, prompt_tokens == 50 ? 0.5F : 1)}, in_flight);
+        const auto prompt = random_tokens(0, prompt_tokens);
+        const auto turn = joined(prompt, rig.serve(request_of(prompt, max_tokens)).transcript.tokens);
+        ASSERT_LE(rig.scheduler.stats().cached_pages * kPageTokens, std::ssize(turn));
+        ASSERT_NO_THROW(cached_tokens(rig, joined(turn, {1})));
+      }
+    }
+  }
+}
+
+TEST(PrefixReuse, WhatRanPastAStopIsNotCached) {
+  SchedulerConfig config = small_config();
+  config.speculation = draft_of_seven(false);
+  for (uint64_t seed = 0; seed < 20; ++seed) {
+    Rig rig(config, {.survival = std::vector<float>(7, 1)});
+    Request request = request_of(random_tokens(seed, 60), 100);
+    request.stop_tokens = {0, 1, 2};
+    const int64_t length = 60 + std::ssize(rig.serve(request).transcript.tokens);
+    EXPECT_EQ(rig.scheduler.stats().cached_pages, length / kPageTokens);
+  }
+}
+
 TEST(PrefixReuse, ChoicesOfOnePromptComputeItOnce) {
   Rig rig(small_config());
   for (int choice = 0; choice < 8; ++choice) rig.add(request_of(random_tokens(0, 1024), 5));
