@@ -27,9 +27,10 @@ constexpr int32_t kMaxPages = std::numeric_limits<int32_t>::max() / kPageTokens;
 // Defaults shrink to fit, but not below these.
 constexpr int32_t kLeastContext = 4096;
 constexpr int32_t kLeastPrefillRows = 256;
-// Of the memory that the weights leave, running requests' recurrent states take at most this share by default, and
-// snapshots the next share of what then remains. Pages get the rest.
+// Of the memory that the weights leave, running requests' recurrent states take at most the first share by default,
+// and with the workspace the second. Snapshots take the third share of what then remains, and pages the rest.
 constexpr double kLiveStateShare = 0.35;
+constexpr double kWorkingShare = 0.6;
 constexpr double kSnapshotShare = 0.25;
 
 int32_t context_in(int64_t pages) { return static_cast<int32_t>(pages * kPageTokens - kMaxProposals - 1); }
@@ -107,7 +108,7 @@ Capacity fit_capacity(const Deployment& deployment, const EngineOptions& options
   for (;; use = measure_memory(deployment, capacity)) {
     const bool can_cut_slots = !options.max_running && capacity.slots > 1;
     const bool can_cut_rows = !options.max_prefill_rows && capacity.max_prefill_rows > kLeastPrefillRows;
-    const bool is_short = use.total() > budget;
+    const bool is_short = use.states + use.workspace > kWorkingShare * (beside_weights - use.pages);
     if (can_cut_slots && (use.states > kLiveStateShare * beside_weights || (is_short && !can_cut_rows))) {
       capacity.states = capacity.slots = capacity.slots * 3 / 4;
     } else if (can_cut_rows && is_short) {

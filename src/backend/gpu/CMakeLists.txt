@@ -19,4 +19,4 @@ endif()
 target_compile_options(moat_gpu PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${MOAT_NVCC_FLAGS}>")
 target_compile_definitions(moat_gpu PUBLIC MOAT_HAS_CUDA)
 # The driver and cuBLASLt are opened at run time, so that the program starts on a machine with neither.
-target_link_libraries(moat_gpu PUBLIC moat_ops PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})
+target_link_libraries(moat_gpu PUBLIC moat_ops PRIVATE CUDA::cudart_static nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})

@@ -1,0 +1,59 @@
+"""Sends streamed completions to a server on this machine, all at once, and times their tokens."""
+
+import asyncio
+import json
+import random
+import time
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Stream:
+    sent: float
+    arrivals: list[float] = field(default_factory=list)  # one for each token
+
+    @property
+    def first_token_seconds(self) -> float:
+        return self.arrivals[0] - self.sent
+
+
+async def complete(port: int, prompt: list[int], tokens: int) -> Stream:
+    request = {"prompt": prompt, "max_tokens": tokens, "temperature": 1, "ignore_eos": True}
+    body = json.dumps(request | {"stream": True, "return_token_ids": True}).encode()
+    stream = Stream(time.perf_counter())
+    reader, writer = await asyncio.open_connection("127.0.0.1", port)
+    # HTTP/1.0 has no chunks, so the body is the events themselves.
+    head = f"POST /v1/completions HTTP/1.0\r\nContent-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n"
+    writer.write(head.encode() + body)
+    last = b""
+    async for line in reader:
+        last = line.strip() or last
+        if line.startswith(b"data: {"):
+            for choice in json.loads(line[6:]).get("choices", []):
+                stream.arrivals += [time.perf_counter()] * len(choice.get("token_ids") or [])
+    writer.close()
+    if len(stream.arrivals) != tokens:
+        raise RuntimeError(f"got {len(stream.arrivals)} of {tokens} tokens; the reply ended with {last!r}")
+    return stream
+
+
+def send(port: int, users: int, prompt_tokens: int, output_tokens: int, vocabulary: int) -> list[Stream]:
+    """Prompts are fresh random ids, so none is cached."""
+    prompts = [random.choices(range(vocabulary), k=prompt_tokens) for _ in range(users)]
+
+    async def together() -> list[Stream]:
+        return await asyncio.gather(*(complete(port, prompt, output_tokens) for prompt in prompts))
+
+    return asyncio.run(together())
+
+
+def seconds_per_token(streams: list[Stream]) -> float:
+    """For one user, while every user is decoding and none is prefilling."""
+    start, end = max(s.arrivals[0] for s in streams), min(s.arrivals[-1] for s in streams)
+    tokens = sum(start < arrival <= end for s in streams for arrival in s.arrivals)
+    return (end - start) * len(streams) / tokens if tokens else float("nan")
+
+
+def tokens_per_second(streams: list[Stream]) -> float:
+    """Output tokens, over the whole run with its prefills."""
+    return sum(len(s.arrivals) for s in streams) / (max(s.arrivals[-1] for s in streams) - min(s.sent for s in streams))

@@ -1,0 +1,155 @@
+#!/usr/bin/env python3
+"""On a machine with one GPU: runs the GPU tests, then prints each speed target beside what moat reaches.
+
+The whole-model rows rehearse one rank of K3 among eight, over HTTP. Floors and targets are for an H200.
+"""
+
+import argparse
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import k3_preset
+import load
+
+sys.path.insert(0, str(k3_preset.ROOT / "conformance"))
+from server import Client, serve
+
+ROUTING_TOLERANCE = 0.05
+POOR_ACCEPTANCE = "0.17,0.025,0.005"  # 1.2 tokens a round
+
+
+@dataclass
+class Setup:
+    build: Path
+    model: Path
+    draft: Path
+    flags: list[str]
+
+    @contextmanager
+    def rehearsal(self, *flags: str) -> Iterator[Client]:
+        command = [str(self.build / "moat"), "serve", "--device", "cuda", "--tp-size", "8", "--rehearse", *self.flags]
+        with serve(command, self.model, *flags) as client:
+            yield client
+
+    @property
+    def draft_flags(self) -> tuple[str, ...]:
+        return "--speculative-algorithm", "DSPARK", "--speculative-draft-model-path", str(self.draft)
+
+
+def row(work: str, result: str, floor: str = "", published: str = "", target: str = "") -> None:
+    print(f"{work:<52}{result:<30}{floor:<9}{published:<25}{target}", flush=True)
+
+
+def send(client: Client, users: int, prompt_tokens: int, output_tokens: int) -> list[load.Stream]:
+    """Fails if routing has collapsed, since that would flatter the speed."""
+    counters = "moat:distinct_experts_total", "moat:even_distinct_experts_total"
+    before = [client.metric(name) for name in counters]
+    streams = load.send(client.port, users, prompt_tokens, output_tokens, k3_preset.VOCABULARY)
+    read, even = (client.metric(name) - start for name, start in zip(counters, before, strict=True))
+    if abs(read - even) > ROUTING_TOLERANCE * even:
+        sys.exit(f"routing is uneven: steps read {read / even:.1%} of the experts that even routing would")
+    return streams
+
+
+def token_ms(client: Client, users: int, prompt_tokens: int, output_tokens: int = 400) -> float:
+    return 1e3 * load.seconds_per_token(send(client, users, prompt_tokens, output_tokens))
+
+
+def first_token_seconds(client: Client, prompt_tokens: int, repeats: int) -> float:
+    return statistics.median(send(client, 1, prompt_tokens, 1)[0].first_token_seconds for _ in range(repeats))
+
+
+def tests(setup: Setup) -> None:
+    subprocess.run([setup.build / "tests/gpu/gpu_test", "--gtest_brief=1"], check=True)
+    check = [sys.executable, str(k3_preset.ROOT / "conformance/check.py"), str(setup.build / "moat")]
+    subprocess.run([*check, "model", "rank", "deep", "chat", "speculation", "--", "--device", "cuda"], check=True)
+
+
+def kernels(setup: Setup) -> None:
+    subprocess.run([setup.build / "bench/kernels/moat_kernel_bench"], check=True)
+
+
+def decode(setup: Setup) -> None:
+    with setup.rehearsal() as client:
+        row("Decode step, 1 user, 1,024 in, 400 out", f"{token_ms(client, 1, 1024):.2f} ms", "4.3", "17.2", "9.5")
+        streams = send(client, 64, 1024, 400)
+        result = f"{1e3 * load.seconds_per_token(streams):.1f} ms, {load.tokens_per_second(streams):.0f} tok/s"
+        row("Decode step, 64 users, 1,024 in, 400 out", result)
+        row("Decode step, 32 users, 1,440 in, 120 out", f"{token_ms(client, 32, 1440, 120):.1f} ms", "22.6", "31.8", "30")
+        row("Decode step, 128 users, 1,440 in, 120 out", f"{token_ms(client, 128, 1440, 120):.1f} ms", "44.7", "62.0", "58")
+
+
+def prefill(setup: Setup) -> None:
+    with setup.rehearsal() as client:
+        row("First token, 1,024 in", f"{1e3 * first_token_seconds(client, 1024, 5):.0f} ms", "44", "243", "120")
+        row("First token, 8,192 in", f"{first_token_seconds(client, 8192, 3):.3f} s", "0.29", "0.37 (B300)", "0.70")
+        row("First token, 172,000 in", f"{first_token_seconds(client, 172_000, 1):.1f} s", "9.4", "23 (B300)", "22")
+
+
+def speculation(setup: Setup) -> None:
+    with setup.rehearsal() as client:
+        plain = {users: token_ms(client, users, 1024, 200) for users in (1, 24)}
+    with setup.rehearsal(*setup.draft_flags) as client:
+        for users, target in (1, "2.2x"), (24, "1.7x"):
+            drafted = token_ms(client, users, 1024)
+            row(f"DSpark, a token for each of {users}", f"{drafted:.2f} ms, {plain[users] / drafted:.2f}x", target=target)
+            if users == 1:
+                step_ms = 1e3 * client.metric("moat:decode_seconds_total") / client.metric("moat:decode_steps_total")
+                row("DSpark round, 1 user", f"{step_ms:.1f} ms", "9.3", target="17")
+
+
+def peak(setup: Setup) -> None:
+    rates = []
+    for flags in (), setup.draft_flags:
+        with setup.rehearsal(*flags, "--max-running-requests", "256") as client:
+            rates.append(load.tokens_per_second(send(client, 256, 1024, 400)))
+    row("256 users, 1,024 in, 400 out", f"{rates[0]:.0f} tok/s")
+    row("The same with DSpark", f"{rates[1]:.0f} tok/s, {rates[1] / rates[0] - 1:+.0%}", target="+18%")
+
+
+def poor_draft(setup: Setup) -> None:
+    contexts, times = (1000, 131_000), []
+    for flags in (), (*setup.draft_flags, "--rehearse-acceptance", POOR_ACCEPTANCE):
+        with setup.rehearsal(*flags) as client:
+            times.append([token_ms(client, 1, context) for context in contexts])
+    for context, plain, drafted in zip(contexts, *times, strict=True):
+        result = f"{drafted:.2f} ms, {drafted / plain - 1:+.1%} on {plain:.2f}"
+        row(f"DSpark at 1.2 tokens a round, {context:,} in", result, target="at most +5%")
+
+
+PARTS: dict[str, Callable[[Setup], None]] = {
+    part.__name__: part for part in (tests, kernels, decode, prefill, speculation, peak, poor_draft)
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)}; all by default")
+    parser.add_argument("--build", type=Path, default=k3_preset.ROOT / "build")
+    parser.add_argument("--model-path", type=Path, help="a folder with K3's config.json, in place of the preset")
+    parser.add_argument("--draft-path", type=Path, help="likewise for the draft")
+    parser.add_argument("--flags", default="", help="for every server, as in --flags='--kernels mma'")
+    args = parser.parse_args()
+    if unknown := set(args.parts) - set(PARTS):
+        parser.error(f"there is no part {unknown.pop()}; choose from {', '.join(PARTS)}")
+
+    subprocess.run(["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"], check=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        model = args.model_path or k3_preset.write_k3(Path(scratch) / "k3")
+        draft = args.draft_path or k3_preset.write_draft(Path(scratch) / "draft")
+        has_header = False
+        for name in args.parts or PARTS:
+            if name not in ("tests", "kernels") and not has_header:
+                row("Work", "Rehearsed", "Floor", "Published, real nodes", "Target")
+                has_header = True
+            PARTS[name](Setup(args.build, model, draft, args.flags.split()))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+moat_test(checkpoint moat_checkpoint)

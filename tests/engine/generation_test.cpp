@@ -1,0 +1,183 @@
+#include <gmock/gmock.h>
+
+#include <cmath>
+#include <fstream>
+
+#include "checkpoint/safetensors.h"
+#include "engine/harness.h"
+
+namespace moat {
+namespace {
+
+using test::generate;
+using test::make_gpu_like_backend;
+using test::nano_options;
+using test::text_request;
+
+// Two ways of rounding to bf16 differ by about 0.01 on k3-nano, and a wrong state by over 1.
+constexpr double kRoundingNats = 0.05;
+
+double mean_gap(std::span<const TokenScore> left, std::span<const TokenScore> right) {
+  EXPECT_EQ(left.size(), right.size());
+  double sum = 0;
+  for (size_t i = 0; i < std::min(left.size(), right.size()); ++i) sum += std::abs(left[i].logprob - right[i].logprob);
+  return sum / static_cast<double>(left.size());
+}
+
+std::vector<TokenScore> score_prompt(Generator& engine, std::vector<TokenId> prompt) {
+  return generate(engine, {.prompt = std::move(prompt), .sampler = {.top_logprobs = 1}, .scores_prompt = true})
+      .prompt_scores;
+}
+
+// How far an output's log-probabilities are from those that a cold prefill gives the same tokens.
+double gap_to_prefill(Generator& engine, const Request& request, const Update& output) {
+  std::vector<TokenId> tokens = request.prompt;
+  tokens.insert(tokens.end(), output.tokens.begin(), output.tokens.end());
+  const std::vector<TokenScore> scores = score_prompt(engine, tokens);
+  return mean_gap(std::span(scores).last(output.tokens.size()), output.scores);
+}
+
+Request sampled_request(int32_t prompt_tokens, int32_t max_tokens, int32_t excerpt) {
+  Request request = text_request(prompt_tokens, max_tokens, excerpt);
+  request.sampler.temperature = 1;
+  request.sampler.seed = excerpt;
+  return request;
+}
+
+TEST(Generation, EveryChunkSizeGivesTheSameScores) {
+  EngineOptions options = nano_options();
+  const std::vector<TokenId> prompt = text_request(720, 0).prompt;
+  options.max_prefill_rows = 1024;
+  const std::vector<TokenScore> whole = score_prompt(*start_engine(options, make_gpu_like_backend()), prompt);
+  // 37 rows attend in absorbed form; 140 attend to expanded slices, and need two by the end.
+  for (const int32_t rows : {37, 140}) {
+    options.max_prefill_rows = rows;
+    const auto engine = start_engine(options, make_gpu_like_backend());
+    EXPECT_LT(mean_gap(score_prompt(*engine, prompt), whole), kRoundingNats) << rows;
+  }
+}
+
+TEST(Generation, AOneTokenChunkStartsFromZeroStateInAUsedSlot) {
+  EngineOptions options = nano_options();
+  options.max_running = 1;
+  options.max_prefill_rows = 1;
+  const auto engine = start_engine(options, make_gpu_like_backend());
+  const Update first = generate(*engine, text_request(1, 6));
+  generate(*engine, text_request(9, 6, 1));
+  const Update again = generate(*engine, text_request(1, 6));
+  EXPECT_EQ(first.finish, FinishReason::kLength);
+  EXPECT_EQ(mean_gap(again.scores, first.scores), 0);
+}
+
+class EachDrafter : public testing::TestWithParam<SpeculationOptions> {
+ protected:
+  static EngineOptions options() {
+    EngineOptions options = nano_options();
+    options.speculation = GetParam();
+    return options;
+  }
+};
+
+TEST_P(EachDrafter, PaddedBatchesAgreeWithPrefill) {
+  const auto engine = start_engine(options(), make_gpu_like_backend());
+  std::vector<Request> requests;
+  for (const int32_t length : {1, 2, 63, 64, 150})
+    requests.push_back(sampled_request(length, 24 + length % 7, length % 9));
+  const std::vector<Update> outputs = generate(*engine, requests);
+  for (size_t i = 0; i < requests.size(); ++i) {
+    ASSERT_EQ(outputs[i].tokens.size(), requests[i].max_tokens);
+    EXPECT_LT(gap_to_prefill(*engine, requests[i], outputs[i]), kRoundingNats) << i;
+  }
+  if (GetParam().algorithm != SpeculativeAlgorithm::kOff) {
+    EXPECT_GT(engine->stats().scheduler.accepted_tokens, 0);
+  }
+}
+
+TEST_P(EachDrafter, AWarmPrefixAgreesWithAColdOne) {
+  const auto engine = start_engine(options(), make_gpu_like_backend());
+  const Request first = text_request(150, 4);
+  generate(*engine, first);
+
+  Request follow_up = sampled_request(190, 16, 0);
+  Request fork = follow_up;
+  fork.prompt[100] = '#';
+  const std::vector<Update> outputs = generate(*engine, {follow_up, fork});
+  EXPECT_EQ(outputs[0].cached_tokens, 128);
+  EXPECT_LE(outputs[1].cached_tokens, 64);
+  EXPECT_LT(gap_to_prefill(*engine, follow_up, outputs[0]), kRoundingNats);
+  EXPECT_LT(gap_to_prefill(*engine, fork, outputs[1]), kRoundingNats);
+}
+
+TEST_P(EachDrafter, PreemptedRequestsResumeWhereTheyWere) {
+  EngineOptions tight = options();
+  tight.max_cache_tokens = 4 * kPageTokens;
+  const auto engine = start_engine(tight, make_gpu_like_backend());
+  const std::vector<Request> requests = {sampled_request(20, 130, 1), sampled_request(20, 130, 2)};
+  const std::vector<Update> outputs = generate(*engine, requests);
+  EXPECT_GT(engine->stats().scheduler.preemptions, 0);
+  for (size_t i = 0; i < requests.size(); ++i)
+    EXPECT_LT(gap_to_prefill(*engine, requests[i], outputs[i]), kRoundingNats);
+}
+
+TEST_P(EachDrafter, NonFiniteLogitsFailOneRequestAndLeaveNoTrace) {
+  constexpr TokenId kPoison = 400;
+  const test::ModelCopy copy;
+  const Checkpoint checkpoint(test::kNanoPath);
+  const auto row = checkpoint.tensor("language_model.model.embed_tokens.weight").data.subspan(kPoison * 512, 512);
+  copy.replace("model-00001-of-000002.safetensors", {reinterpret_cast<const char*>(row.data()), row.size()},
+               std::string(row.size(), '\xff'));
+  EngineOptions damaged = options();
+  damaged.model_path = copy.path();
+  const auto engine = start_engine(damaged, make_gpu_like_backend());
+
+  const Request healthy = text_request(100, 12);
+  Request poisoned = healthy;
+  poisoned.prompt[10] = kPoison;
+  for (int32_t round = 1; round <= 2; ++round) {
+    const std::vector<Update> outputs = generate(*engine, {poisoned, healthy});
+    EXPECT_EQ(outputs[0].finish, FinishReason::kNonFinite);
+    EXPECT_EQ(outputs[0].cached_tokens, 0);
+    EXPECT_TRUE(outputs[0].tokens.empty());
+    EXPECT_LT(gap_to_prefill(*engine, healthy, outputs[1]), kRoundingNats);
+    EXPECT_EQ(engine->stats().scheduler.non_finite_failures, round);
+  }
+}
+
+std::string drafter_name(const testing::TestParamInfo<SpeculationOptions>& info) {
+  return std::array{"none", "dspark", "dspark_3", "ngram"}[info.index];
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    Generation, EachDrafter,
+    testing::Values(SpeculationOptions{}, SpeculationOptions{SpeculativeAlgorithm::kDspark, test::kNanoDraftPath},
+                    SpeculationOptions{SpeculativeAlgorithm::kDspark, test::kNanoDraftPath, 3, false},
+                    SpeculationOptions{SpeculativeAlgorithm::kNgram, {}, {}, false}), drafter_name);
+
+TEST(Generation, AnFp8CacheStaysClose) {
+  EngineOptions options = nano_options();
+  const std::vector<TokenId> prompt = text_request(300, 0).prompt;
+  const std::vector<TokenScore> exact = score_prompt(*start_engine(options, make_gpu_like_backend()), prompt);
+  options.cache_type = CacheType::kE4m3;
+  const double gap = mean_gap(score_prompt(*start_engine(options, make_gpu_like_backend()), prompt), exact);
+  EXPECT_GT(gap, 0);
+  EXPECT_LT(gap, kRoundingNats);
+}
+
+TEST(Rehearsal, RoutesEvenlyAndAcceptsByTheCurve) {
+  EngineOptions options = nano_options();
+  options.rehearse = true;
+  options.tp_size = 4;
+  options.speculation = {SpeculativeAlgorithm::kDspark, test::kNanoDraftPath, {}, false};
+  const auto engine = start_engine(options, make_gpu_like_backend());
+  std::vector<Request> requests;
+  for (int32_t i = 0; i < 2; ++i) requests.push_back(sampled_request(3, 600, i));
+  for (const Update& output : generate(*engine, requests)) EXPECT_EQ(output.finish, FinishReason::kLength);
+
+  const EngineStats stats = engine->stats();
+  EXPECT_TRUE(engine->model().is_rehearsal);
+  EXPECT_NEAR(1 + 1.0 * stats.scheduler.accepted_tokens / stats.scheduler.verify_rounds, 3.84, 0.4);
+  EXPECT_NEAR(stats.distinct_experts / stats.even_distinct_experts, 1, 0.05);
+}
+
+}  // namespace
+}  // namespace moat

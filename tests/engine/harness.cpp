@@ -1,0 +1,87 @@
+#include "engine/harness.h"
+
+#include <cstring>
+#include <latch>
+
+#include "backend/cpu/backend.h"
+#include "ops/reference/host_device.h"
+
+namespace moat::test {
+namespace {
+
+class ReplayedWork final : public Graph {
+ public:
+  explicit ReplayedWork(std::function<void()> work) : work_(std::move(work)) {}
+  void replay() override { work_(); }
+
+ private:
+  std::function<void()> work_;
+};
+
+class GpuLikeDevice final : public HostDevice {
+ public:
+  explicit GpuLikeDevice(const DeviceInfo& info) : HostDevice(info) {}
+
+  DeviceInfo info() const override {
+    DeviceInfo info = HostDevice::info();
+    info.is_gpu = true;
+    info.total_bytes = info.free_bytes = 8 * kGiB;
+    return info;
+  }
+
+  Buffer allocate(int64_t bytes) override {
+    Buffer buffer = HostDevice::allocate(bytes);
+    std::memset(buffer.data(), 0xff, bytes);
+    return buffer;
+  }
+
+  std::unique_ptr<Graph> capture(const std::function<void()>& work) override {
+    return std::make_unique<ReplayedWork>(work);
+  }
+};
+
+template <typename T>
+void append(std::vector<T>& to, const std::vector<T>& more) {
+  to.insert(to.end(), more.begin(), more.end());
+}
+
+}  // namespace
+
+Backend make_gpu_like_backend() {
+  Backend backend = make_cpu_backend(1);
+  backend.device = std::make_unique<GpuLikeDevice>(backend.device->info());
+  return backend;
+}
+
+EngineOptions nano_options() {
+  return {.model_path = kNanoPath,
+          .max_context = 1024,
+          .max_running = 6,
+          .max_prefill_rows = 200,
+          .max_cache_tokens = 4096};
+}
+
+Request text_request(int32_t prompt_tokens, int32_t max_tokens, int32_t excerpt) {
+  const std::string text = read_file("conformance/prompts.txt").substr(excerpt * 311, prompt_tokens);
+  return {
+      .prompt = {text.begin(), text.end()}, .max_tokens = max_tokens, .sampler = {.temperature = 0, .top_logprobs = 1}};
+}
+
+std::vector<Update> generate(Generator& engine, const std::vector<Request>& requests) {
+  std::vector<Update> wholes(requests.size());
+  const auto unfinished = std::make_shared<std::latch>(std::ssize(requests));
+  for (size_t i = 0; i < requests.size(); ++i) {
+    engine.submit(requests[i], [&whole = wholes[i], unfinished](const Update& update) {
+      append(whole.tokens, update.tokens);
+      append(whole.scores, update.scores);
+      append(whole.prompt_scores, update.prompt_scores);
+      whole.cached_tokens = update.cached_tokens;
+      whole.finish = update.finish;
+      if (update.finish) unfinished->count_down();
+    });
+  }
+  unfinished->wait();
+  return wholes;
+}
+
+}  // namespace moat::test

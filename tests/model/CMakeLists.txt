@@ -1,0 +1,1 @@
+moat_test(model moat_model)
