@@ -64,7 +64,7 @@ int serve(const CommandLine& line) {
   const std::string& host = line.serve.listen.host;
   Server server(line.serve.listen);
   ServedModel model = load_unless_stopped(line, signals);
-  if (!model.text.tokenizer) log::warning("Prompts must be token ids: {}", model.text.why_no_tokenizer);
+  if (!model.text.tokenizer) log::warning("{}", model.text.why_no_tokenizer);
   if (!host.starts_with("127.") && host != "::1" && host != "localhost") {
     log::warning("Anyone who can reach {} can use this server: it checks no key", host);
   }

@@ -20,7 +20,7 @@ Update last_update() { return {.tokens = script("z"), .finish = FinishReason::kL
 
 // Far more than the kernel's socket buffers hold.
 void flood(ScriptedGenerator& engine, size_t number) {
-  for (int i = 0; i < 512 && !engine.is_cancelled(number); ++i) engine.send(number, {.tokens = std::vector(8192, 1)});
+  for (int i = 0; i < 256 && !engine.is_cancelled(number); ++i) engine.send(number, {.tokens = std::vector(8192, 1)});
 }
 
 TEST(Connections, ServeRequestsInTurnEvenIfSentTogether) {

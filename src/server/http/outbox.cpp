@@ -35,8 +35,13 @@ Outbox::Outbox(Framing framing, size_t max_backlog_bytes, std::function<void()> 
     : framing_(framing), max_backlog_bytes_(max_backlog_bytes), wake_(std::move(wake)) {}
 
 void Outbox::respond(const Response& response) {
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
   if (state_ != State::kOpen) return;
+  if (is_stream_) {  // too late for a head, so the stream is broken off
+    lock.unlock();
+    close();
+    return;
+  }
   append_head(response.status, response.content_type, fmt::format("Content-Length: {}\r\n", response.body.size()));
   if (framing_.has_body) pending_ += response.body;
   state_ = State::kComplete;
