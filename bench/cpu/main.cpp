@@ -1,0 +1,104 @@
+// moat_cpu_bench [THREADS [FILTER]] times the CPU kernels, beside the rate at which the same threads read memory.
+#include <fmt/core.h>
+
+#include <chrono>
+
+#include "backend/cpu/backend.h"
+#include "backend/cpu/kernels.h"
+#include "backend/cpu/thread_pool.h"
+#include "ops/probe/experts.h"
+#include "ops/probe/gqa.h"
+#include "ops/probe/kda.h"
+#include "ops/probe/mla.h"
+#include "ops/probe/sampling.h"
+#include "ops/probe/trial.h"
+#include "ops/reference/host_limits.h"
+
+namespace moat::bench {
+namespace {
+
+using namespace probe;
+
+constexpr int64_t kUncachedBytes = 512 * kMiB;
+constexpr double kMaxCopies = 256;
+constexpr double kSecondsPerRow = 0.4;
+
+// Goes round the copies, and gives the first decile of the times, which other processes hardly move.
+double seconds_per_call(int copies, const std::function<void(int copy)>& call) {
+  std::vector<double> times;
+  for (double total = 0; total < kSecondsPerRow; total += times.back()) {
+    const auto start = std::chrono::steady_clock::now();
+    call(static_cast<int>(times.size()) % copies);
+    times.push_back(std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+  }
+  std::ranges::sort(times);
+  return times[times.size() / 10];
+}
+
+double read_bytes_per_second(Device& device, int threads) {
+  constexpr int64_t kPartBytes = 16 * kMiB;
+  const int copies = static_cast<int>(ceil_div(kUncachedBytes, kPartBytes * threads));
+  const Buffer memory = device.allocate(copies * threads * kPartBytes);
+  device.fill(memory.data(), memory.bytes(), std::byte{1});
+  const cpu::Kernels kernels = cpu::supported_kernels().front();
+  cpu::ThreadPool pool(threads);
+  const auto read = [&](int copy) {
+    pool.for_each(threads, {.bytes = kPartBytes}, [&](int32_t part) {
+      constexpr int64_t kFloats = kPartBytes / sizeof(float);
+      kernels.max_or_nan({memory.data<float>() + (copy * threads + part) * kFloats, kFloats});
+    });
+  };
+  return static_cast<double>(threads * kPartBytes) / seconds_per_call(copies, read);
+}
+
+// A TP8 rank of K3, and a dense model of 135M parameters.
+std::vector<Case> all_rows() {
+  constexpr int32_t kVocabulary = 163840;
+  std::vector<Case> rows;
+  for (const int32_t count : {1, 4, 16, 512}) {
+    rows.push_back(linear_case({count, 7168, 1536}));
+    rows.push_back(linear_case({count, 576, 3072}));
+    rows.push_back(linear_case({count, 1536, 576}));
+    rows.push_back(experts_case({count, 64, 16, {ExpertFormat::kMxfp4, 3584, 384}}));
+  }
+  rows.insert(
+      rows.end(),
+      {kda_step_case({12, uniform_batch(1, 1000)}), kda_prefill_case({12, uniform_batch(1, 0, 512)}),
+       mla_absorb_case(1, 12), mla_attend_case(uniform_batch(1, 8191), 12),
+       mla_attend_case(uniform_batch(1, 8191), 12, CacheType::kE4m3),
+       mla_attend_slice_case({.heads = 12, .rows = 1024}), gqa_store_case({9, 3, 64, uniform_batch(1, 0, 512)}, false),
+       gqa_attend_case({9, 3, 64, uniform_batch(16, 511)}), gqa_attend_case({9, 3, 64, uniform_batch(1, 0, 512)}),
+       glu_case(512, 1536, kSilu), residual_case({512, 576}), residual_case({1, 7168, 7}), route_case({1, 896, 16}),
+       adjust_logits_case({1, kVocabulary}), find_cutoffs_case({1, kVocabulary, {{.top_k = 50, .top_p = 0.9F}}}),
+       find_cutoffs_case({1, kVocabulary, {{.top_p = 0.95F}}}), draw_case({1, kVocabulary, {{}}}, false),
+       score_case({1, kVocabulary})});
+  return rows;
+}
+
+void run(int threads, std::string_view filter) {
+  Backend backend = make_cpu_backend(threads);
+  const double read_rate = read_bytes_per_second(*backend.device, threads);
+  fmt::print("{} reads {:.1f} GB/s\n", backend.device->info().name, read_rate / 1e9);
+  fmt::print("{:>12} {:>8} {:>8} {:>8}  op/shape\n", "time, us", "GB/s", "of read", "GFLOP/s");
+  for (const Case& subject : all_rows()) {
+    if (subject.name.find(filter) == std::string::npos) continue;
+    // Only work that memory bounds needs copies enough to miss the caches.
+    const bool streams = subject.flops > 0 && subject.flops < 100 * subject.bytes;
+    const int copies = streams ? static_cast<int>(std::min(std::ceil(kUncachedBytes / subject.bytes), kMaxCopies)) : 1;
+    Trial trial(subject, backend, copies);
+    const double seconds = seconds_per_call(copies, [&](int copy) { trial.run(copy); });
+    fmt::print("{:12.1f} {:8.1f} {:7.0f}% {:8.1f}  {}\n", seconds * 1e6, subject.bytes / seconds / 1e9,
+               100 * subject.bytes / seconds / read_rate, subject.flops / seconds / 1e9, subject.name);
+  }
+}
+
+}  // namespace
+}  // namespace moat::bench
+
+int main(int argc, char** argv) try {
+  const int threads = argc > 1 ? std::stoi(argv[1]) : 0;
+  moat::bench::run(threads == 0 ? moat::host_processors() : threads, argc > 2 ? argv[2] : "");
+} catch (const std::exception& error) {
+  fmt::print(stderr, "{}\nUsage: moat_cpu_bench [THREADS [FILTER]]\n", error.what());
+  return 2;
+}
