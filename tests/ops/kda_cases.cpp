@@ -19,6 +19,10 @@ std::vector<Case> kda_cases(Scale scale) {
         kda_prefill_case({.heads = 1, .batch = {{{64, 70}, {7, 3}, {0, 5}}}, .snapshots = true}),
         kda_prefill_case({.heads = 1, .batch = {.sequences = {{9, 66}}, .far = true}, .bounded = false}),
         kda_chunking_case(1, {1, 2, 17}),
+        kda_prefill_case({.batch = uniform_batch(1, 64, 32), .stress = KdaStress::kFastestDecay}),
+        kda_prefill_case({.batch = uniform_batch(1, 64, 32), .bound = -8, .stress = KdaStress::kFastestDecay}),
+        kda_prefill_case({.batch = uniform_batch(1, 64, 48), .stress = KdaStress::kRepeatedToken}),
+        kda_prefill_case({.heads = 2, .batch = {.sequences = {{0, 16}, {7, 17}}, .padding = 2}, .bound = -3}),
     };
   }
   if (scale == Scale::kMedium) {
@@ -35,6 +39,8 @@ std::vector<Case> kda_cases(Scale scale) {
             {.heads = 2, .batch = {{{0, 200}, {128, 64}, {1, 129}, {64, 128}, {0, 1}}}, .snapshots = true}),
         kda_prefill_case({.heads = 3, .batch = {{{64, 130}, {0, 63}}}, .bounded = false, .snapshots = true}),
         kda_prefill_case({1, uniform_batch(1, 64, 1100)}),
+        kda_prefill_case({.heads = 2, .batch = uniform_batch(1, 0, 1000), .stress = KdaStress::kRepeatedToken}),
+        kda_prefill_case({.batch = uniform_batch(256, 64, 3), .snapshots = true}),
     };
     for (const int32_t first : {1, 2, 3, 4, 15, 16, 17, 31, 32, 33, 63, 64, 65, 127, 128, 129}) {
       cases.push_back(kda_chunking_case(1, {first, 130 - first}, first % 5 != 0));

@@ -15,18 +15,24 @@ constexpr int32_t kDistinctStates = 13;
 constexpr Range kInputs{-2, 2};
 constexpr float kStateMagnitude = 0.05F;
 
-// Chunked prefill takes its products in bf16, several deep. A step has no need to.
-constexpr int kPrefillRoundings = 9;
+// Chunked prefill rounds to bf16 before its norm, and to finer formats several times. A step has no need to.
+constexpr int kPrefillRoundings = 4;
 
-KdaWeights make_weights(Fixture& fixture, int32_t heads, bool bounded) {
+Range decay_biases(const KdaShape& shape) {
+  if (shape.stress == KdaStress::kFastestDecay) return {30, 40};
+  if (shape.stress == KdaStress::kRepeatedToken) return {-20, -15};
   // Some channels remember for thousands of tokens, and others forget at once.
-  const Range biases = bounded ? Range{-8, 4} : Range{-10, 12};
+  return shape.bounded ? Range{-8, 4} : Range{-10, 12};
+}
+
+KdaWeights make_weights(Fixture& fixture, const KdaShape& shape) {
+  const int32_t heads = shape.heads;
   return {.conv = fixture.weights<float>(3 * heads * kKdaDim, kKdaTaps, {-0.7F, 0.7F}).data,
           .decay_weight = fixture.weights(heads * kKdaDim, kKdaDim, weights_for(kKdaDim, 0.5F)).data,
-          .decay_bias = fixture.weights<float>(heads, kKdaDim, biases).data,
-          .a_log = fixture.weights<float>(1, heads, bounded ? Range{-0.5F, 1} : Range{1, 2.8F}).data,
+          .decay_bias = fixture.weights<float>(heads, kKdaDim, decay_biases(shape)).data,
+          .a_log = fixture.weights<float>(1, heads, shape.bounded ? Range{-0.5F, 1} : Range{1, 2.8F}).data,
           .out_norm = fixture.weights<float>(1, kKdaDim, kNormWeights).data,
-          .decay_bound = bounded ? -5.0F : 0.0F,
+          .decay_bound = shape.bounded ? shape.bound : 0.0F,
           .epsilon = 1e-5F};
 }
 
@@ -41,14 +47,20 @@ void set_inputs(Fixture& fixture, KdaArgs& args, int32_t rows, int32_t padding_r
 }
 
 // Without sequences, states or a log.
-KdaArgs make_args(Fixture& fixture, int32_t heads, bool bounded, const BatchShape& batch, int roundings) {
+KdaArgs make_args(Fixture& fixture, const KdaShape& shape, int roundings) {
+  const int32_t heads = shape.heads;
+  const BatchShape& batch = shape.batch;
   KdaArgs args{
       .first_row = batch.first_row,
       .rows = batch.own_rows() + batch.padding,
       .heads = heads,
-      .weights = make_weights(fixture, heads, bounded),
+      .weights = make_weights(fixture, shape),
       .out = fixture.output("out", batch.all_rows(), heads * kKdaDim, bf16_tolerance(roundings).in_groups_of(kKdaDim))};
   set_inputs(fixture, args, batch.all_rows(), batch.padding);
+  if (shape.stress == KdaStress::kRepeatedToken) {
+    args.qkv.stride = 0;
+    args.beta = fixture.input(batch.all_rows(), round_up(heads, 8), {4, 8}).column_range(0, heads);
+  }
   return args;
 }
 
@@ -146,8 +158,11 @@ void verify_proposals(Fixture& fixture, KdaArgs args, Batch batch, int32_t propo
 Case describe(std::string_view op, const KdaShape& shape) {
   const double head_rows = static_cast<double>(shape.heads) * shape.batch.own_rows();
   const auto count = std::ssize(shape.batch.sequences);
-  return {.name = fmt::format("{}/{}heads_{}{}{}", op, shape.heads, shape.batch.name(),
-                              shape.bounded ? "" : "_unbounded", shape.snapshots ? "_snapshots" : ""),
+  constexpr const char* kStresses[] = {"", "_fastest_decay", "_repeated_token"};
+  const std::string bound = shape.bound == KdaShape{}.bound ? "" : fmt::format("_bound{}", -shape.bound);
+  return {.name = fmt::format("{}/{}heads_{}{}{}{}", op, shape.heads, shape.batch.name(),
+                              shape.bounded ? bound : "_unbounded", kStresses[static_cast<int>(shape.stress)],
+                              shape.snapshots ? "_snapshots" : ""),
           .bytes = 2.0 * sizeof(KdaState) * shape.heads * static_cast<double>(count) + head_rows * 10 * kKdaDim,
           .flops = head_rows * 9 * kKdaDim * kKdaDim,
           .scratch_bytes = kda_scratch_bytes(shape.heads, shape.batch.all_rows(), count + shape.batch.padding)};
@@ -188,7 +203,7 @@ Case kda_step_case(const KdaShape& shape, int32_t replay_rows) {
   if (replay_rows > 0) made.name += fmt::format("_replay{}", replay_rows);
   made.set_up = [=](Fixture& fixture) -> Run {
     Batch batch(fixture, shape.batch, kGiB);
-    KdaArgs args = make_args(fixture, shape.heads, shape.bounded, shape.batch, 0);
+    KdaArgs args = make_args(fixture, shape, 0);
     StatePool pool = make_pool(fixture, args, shape, 0, 0);
     for (int32_t i = 0; i < std::ssize(shape.batch.sequences); ++i) {
       Sequence& sequence = batch.sequences[i];
@@ -213,7 +228,7 @@ Case kda_prefill_case(const KdaShape& shape) {
   made.set_up = [shape](Fixture& fixture) -> Run {
     const auto count = static_cast<int32_t>(shape.batch.sequences.size());
     Batch batch(fixture, shape.batch, kGiB);
-    KdaArgs args = make_args(fixture, shape.heads, shape.bounded, shape.batch, kPrefillRoundings);
+    KdaArgs args = make_args(fixture, shape, kPrefillRoundings);
     StatePool pool = make_pool(fixture, args, shape, count / 2, kPrefillRoundings);
     for (int32_t i = 0; i < count; ++i) {
       Sequence& sequence = batch.sequences[i];
@@ -237,7 +252,7 @@ Case kda_chunking_case(int32_t heads, const std::vector<int32_t>& chunks, bool b
   Case made = describe("kda_prefill", shape);
   made.name += fmt::format("_in_chunks_{}", fmt::join(chunks, "+"));
   made.set_up = [=](Fixture& fixture) -> Run {
-    KdaArgs args = make_args(fixture, heads, bounded, shape.batch, kPrefillRoundings);
+    KdaArgs args = make_args(fixture, shape, kPrefillRoundings);
     const int32_t state = make_pool(fixture, args, shape, 0, kPrefillRoundings).take_random();
     args.rows = 0;
     const auto advance = [&](int32_t rows) {
@@ -268,7 +283,7 @@ Case kda_replay_case(const KdaReplayShape& shape) {
   made.set_up = [shape, whole](Fixture& fixture) -> Run {
     const int32_t count = shape.sequences * shape.heads;
     const std::vector<KdaState> initial = random_states(fixture, count);
-    KdaArgs verifying = make_args(fixture, shape.heads, shape.bounded, whole.batch, 0);
+    KdaArgs verifying = make_args(fixture, whole, 0);
     KdaArgs plain = verifying;
     plain.states = fixture.upload(initial);
     plain.out = fixture.blank(plain.out.rows, plain.out.cols);

@@ -5,11 +5,20 @@
 
 namespace moat::probe {
 
+// Inputs that are hard on a chunked kernel.
+enum class KdaStress {
+  kNone,
+  kFastestDecay,   // every channel is at the bound, so exponents reach the end of their range
+  kRepeatedToken,  // parallel keys, almost no decay and a beta near 1: the worst triangle to invert
+};
+
 struct KdaShape {
   int32_t heads = 1;
   BatchShape batch;
   bool bounded = true;     // if not, some channels decay by far more than fp32 can hold
   bool snapshots = false;  // sequences take turns at each place where one can fall, and at one that is not due
+  float bound = -5;
+  KdaStress stress = KdaStress::kNone;
 };
 
 // With `replay_rows`, the set-up verifies that many proposals, of which sequence i then replays all but i.
