@@ -19,9 +19,15 @@ double product_bytes(const LinearShape& shape) {
   return shape.outputs * (2.0 * shape.inputs + shape.rows * (shape.f32_out ? 4.0 : 2.0) * (shape.accumulate ? 2 : 1));
 }
 
-LinearArgs make_product(Fixture& fixture, const LinearShape& shape, Matrix<const Bf16> input, int roundings = 0) {
+Matrix<const Bf16> make_weights(Fixture& fixture, int32_t outputs, int32_t inputs) {
+  return fixture.weights(outputs, inputs, weights_for(inputs));
+}
+
+// Makes weights unless it is given some.
+LinearArgs make_product(Fixture& fixture, const LinearShape& shape, Matrix<const Bf16> input, int roundings = 0,
+                        Matrix<const Bf16> weight = {}) {
   LinearArgs args{.input = input,
-                  .weight = fixture.weights(shape.outputs, input.cols, weights_for(input.cols)),
+                  .weight = weight ? weight : make_weights(fixture, shape.outputs, input.cols),
                   .accumulate = shape.accumulate};
   const std::string name = "out " + product_name(shape);
   if (shape.f32_out) {
@@ -61,13 +67,22 @@ Case linear_case(const LinearShape& shape) {
   return made;
 }
 
-Case linears_case(const std::vector<LinearShape>& shapes) {
+Case linears_case(const std::vector<LinearShape>& shapes, bool back_to_back) {
   Case made = describe_products("linears", shapes);
-  made.set_up = [shapes](Fixture& fixture) -> Run {
+  if (!back_to_back) made.name += "_apart";
+  made.set_up = [shapes, back_to_back](Fixture& fixture) -> Run {
     const Matrix<Bf16> input = fixture.input(shapes[0].rows, shapes[0].inputs, {}, shapes[0].padding_rows);
     std::vector<LinearArgs> products;
     products.reserve(shapes.size());
-    for (const LinearShape& shape : shapes) products.push_back(make_product(fixture, shape, input));
+    const int32_t gap = back_to_back ? 0 : 1;
+    int32_t rows = 0;
+    for (const LinearShape& shape : shapes) rows += shape.outputs + gap;
+    const Matrix<const Bf16> weights = make_weights(fixture, rows, input.cols);
+    int32_t first = 0;
+    for (const LinearShape& shape : shapes) {
+      products.push_back(make_product(fixture, shape, input, 0, weights.row_range(first, shape.outputs)));
+      first += shape.outputs + gap;
+    }
     return [products](Ops& ops) { ops.linears(products); };
   };
   return made;

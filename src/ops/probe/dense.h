@@ -18,8 +18,8 @@ struct LinearShape {
   int32_t padding_rows = 0;  // of `rows`
 };
 Case linear_case(const LinearShape& shape);
-// They share the input of the first.
-Case linears_case(const std::vector<LinearShape>& shapes);
+// They share the input of the first. A model stores such weights back to back.
+Case linears_case(const std::vector<LinearShape>& shapes, bool back_to_back = true);
 
 Case gather_rows_case(int32_t rows, int32_t width);
 

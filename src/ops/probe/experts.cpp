@@ -27,7 +27,7 @@ RouteArgs make_route(Fixture& fixture, const RouteShape& shape, const std::vecto
           .weights = dense_matrix(fixture.poisoned<float>(choices), shape.rows, shape.chosen)};
 }
 
-void randomize_expert(Fixture& fixture, const ExpertShape& shape, std::byte* expert) {
+void randomize_expert(Fixture& fixture, const ExpertShape& shape, int32_t scale_shift, std::byte* expert) {
   for (int part = 0; part < 3; ++part) {
     const int32_t cols = part < 2 ? shape.width : shape.inner;
     const int32_t rows = part < 2 ? shape.inner : shape.width;
@@ -39,7 +39,7 @@ void randomize_expert(Fixture& fixture, const ExpertShape& shape, std::byte* exp
     }
     fixture.randomize(dense_matrix(values, rows, cols / 2), {0, 256});
     std::byte* scales = expert + 3 * shape.matrix_bytes() + part * shape.scale_bytes();
-    const float top = 127 + std::round(std::log2(range.high / 3));
+    const float top = 127 + std::round(std::log2(range.high / 3)) + (part < 2 ? scale_shift : -scale_shift);
     fixture.randomize(dense_matrix(scales, rows, cols / kMxfp4Block), {top - 3, top + 0.99F});
     fixture.device().fill(scales + 1, 1, std::byte{0});  // as a quantiser gives a block of zeros
   }
@@ -49,7 +49,7 @@ std::vector<const std::byte*> make_experts(Fixture& fixture, const ExpertsShape&
   const int64_t bytes = shape.expert.bytes();
   const int32_t distinct = std::min(shape.far ? ceil_div(shape.experts, 2) : shape.experts, kDistinctExperts);
   auto* source = fixture.untouched<std::byte>(distinct * bytes);
-  for (int32_t i = 0; i < distinct; ++i) randomize_expert(fixture, shape.expert, source + i * bytes);
+  for (int32_t i = 0; i < distinct; ++i) randomize_expert(fixture, shape.expert, shape.scale_shift, source + i * bytes);
 
   const int64_t gap = shape.far ? 4 * kGiB : 0;
   auto* pool = fixture.untouched<std::byte>(shape.experts * bytes + gap);
@@ -125,10 +125,11 @@ Case route_non_finite_case(int32_t experts, int32_t chosen) {
 Case experts_case(const ExpertsShape& shape) {
   const auto set_up = [shape](Fixture& fixture) -> Run {
     const int32_t width = shape.expert.width;
+    const float shift = std::exp2(static_cast<float>(shape.scale_shift));
     // Each of two back ends may round an expert's inner row and its output.
-    const ExpertsArgs args{.input = fixture.input(shape.rows, width, {}, shape.padding_rows),
+    const ExpertsArgs args{.input = fixture.input(shape.rows, width, {-1 / shift, 1 / shift}, shape.padding_rows),
                            .ids = fixture.upload_matrix(choose_experts(fixture, shape), shape.chosen),
-                           .weights = fixture.weights<float>(shape.rows, shape.chosen, {0.1F, 0.5F}),
+                           .weights = fixture.weights<float>(shape.rows, shape.chosen, {0.1F * shift, 0.5F * shift}),
                            .shape = shape.expert,
                            .experts = fixture.upload(make_experts(fixture, shape)),
                            .expert_count = shape.experts,
@@ -137,11 +138,12 @@ Case experts_case(const ExpertsShape& shape) {
     return [args](Ops& ops) { ops.experts(args); };
   };
   const double used = shape.experts * (1 - std::pow(1 - static_cast<double>(shape.chosen) / shape.experts, shape.rows));
-  return {.name = fmt::format("experts/{}x{}of{}_{}x{}_{}{}{}{}{}", shape.rows, shape.chosen, shape.experts,
+  return {.name = fmt::format("experts/{}x{}of{}_{}x{}_{}{}{}{}{}{}", shape.rows, shape.chosen, shape.experts,
                               shape.expert.width, shape.expert.inner,
                               shape.expert.format == ExpertFormat::kBf16 ? "bf16" : "mxfp4",
                               shape.activation.is_capped() ? "" : "_silu", shape.skewed ? "_skewed" : "",
-                              shape.padding_rows > 0 ? "_padded" : "", shape.far ? "_far" : ""),
+                              shape.padding_rows > 0 ? "_padded" : "", shape.far ? "_far" : "",
+ shape.scale_shift > 0 ? "_large_scales" : shape.scale_shift < 0 ? "_small_scales" : ""),
           .bytes = used * static_cast<double>(shape.expert.bytes()) + 4.0 * shape.rows * shape.expert.width,
           .flops = 6.0 * shape.rows * shape.chosen * static_cast<double>(shape.expert.matrix_values()),
           .scratch_bytes = experts_scratch_bytes(shape.expert, shape.rows, shape.chosen),

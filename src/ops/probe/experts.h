@@ -25,6 +25,7 @@ struct ExpertsShape {
   bool skewed = false;       // every row takes the last expert, most take the same few, and some ids are kNone
   int32_t padding_rows = 0;  // of `rows`
   bool far = false;          // half of the experts lie over 4 GiB from the rest
+  int32_t scale_shift = 0;   // added to the exponents of MXFP4 gate and up, taken from down's, and made up elsewhere
 };
 // Packs the experts while it sets up.
 Case experts_case(const ExpertsShape& shape);

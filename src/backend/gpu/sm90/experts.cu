@@ -119,10 +119,6 @@ __device__ __forceinline__ StripSums<kTokens / 8> multiply_strip(int tiles, int 
   StripSums<kTokens / 8> sums{};
   pin(sums.values[0]);
   pin(sums.values[1]);
-  const auto release = [&](int slot) {
-    if (lane_index() == 0) at.barriers.emptied[slot].arrive();
-  };
-  int previous_slot = 0;
 #pragma unroll 1
   for (int first = 0; first < tiles; first += kStageTiles, at.advance()) {
     at.filled().wait(at.lap);
@@ -139,15 +135,14 @@ __device__ __forceinline__ StripSums<kTokens / 8> multiply_strip(int tiles, int 
         wgmma_add(sums.values[1], weights.registers[half][1], inputs + (2 * tile + half) * 32);
         wgmma_commit();
         wgmma_wait<1>();
-        if (tile == 0 && half == 0 && first > 0) release(previous_slot);
       }
     }
-    previous_slot = at.slot;
+    // With a product in flight from one round to the next, the compiler runs short of registers and serialises all.
+    wgmma_wait<0>();
+    if (lane_index() == 0) at.emptied().arrive();
   }
-  wgmma_wait<0>();
   pin(sums.values[0]);
   pin(sums.values[1]);
-  release(previous_slot);
   return sums;
 }
 
