@@ -3,11 +3,13 @@ project(moat VERSION 0.1.0 LANGUAGES CXX)
 
 option(MOAT_TESTS "Build the tests and benchmarks" ON)
 option(MOAT_CUDA "Build the CUDA back end if nvcc is found" ON)
+option(MOAT_HIP "Build the HIP back end for gfx950, in place of CUDA's" OFF)
 option(MOAT_WERROR "Treat compiler warnings as errors" OFF)
 set(MOAT_SANITIZE "" CACHE STRING "Sanitizers for a CPU build, as in address,undefined")
 
 include(cmake/compiler.cmake)
 include(cmake/targets.cmake)
+include(cmake/hip.cmake)
 include(cmake/cuda.cmake)
 
 find_package(Threads REQUIRED)

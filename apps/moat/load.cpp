@@ -9,17 +9,17 @@ namespace moat {
 namespace {
 
 // Nothing if there is no usable GPU, with the reason in `why_not`.
-std::optional<Backend> try_cuda([[maybe_unused]] KernelChoice kernels, std::string& why_not) {
-#ifdef MOAT_HAS_CUDA
-  if (auto reason = why_no_cuda_gpu()) {
+std::optional<Backend> try_gpu([[maybe_unused]] KernelChoice kernels, std::string& why_not) {
+#ifdef MOAT_HAS_GPU
+  if (auto reason = why_no_gpu()) {
     why_not = std::move(*reason);
     return std::nullopt;
   }
-  return make_cuda_backend(kernels == KernelChoice::kBest  ? GpuKernels::kBest
-                           : kernels == KernelChoice::kMma ? GpuKernels::kMma
-                                                           : GpuKernels::kPortable);
+  return make_twinned_gpu_backend(kernels == KernelChoice::kBest  ? GpuKernels::kBest
+                                  : kernels == KernelChoice::kMma ? GpuKernels::kMma
+                                                                  : GpuKernels::kPortable);
 #else
-  why_not = "this build has no CUDA back end; for a GPU, install the CUDA toolkit and build again";
+  why_not = "this build has no GPU back end; for a GPU, install the CUDA toolkit or ROCm and build again";
   return std::nullopt;
 #endif
 }
@@ -27,14 +27,17 @@ std::optional<Backend> try_cuda([[maybe_unused]] KernelChoice kernels, std::stri
 }  // namespace
 
 Backend make_backend(const DeviceOptions& options) {
-  require(options.device != DeviceChoice::kHip, "--device hip is not in this build; use cuda or cpu");
+  require(options.device != DeviceChoice::kHip || kGpuBackend == "hip",
+          "cannot use --device hip: this build has no HIP back end; build with -DMOAT_HIP=ON, as docs/amd.md says");
+  require(options.device != DeviceChoice::kCuda || kGpuBackend == "cuda",
+          "cannot use --device cuda: this build has no CUDA back end; install the CUDA toolkit and build again");
   if (options.device != DeviceChoice::kCpu) {
     std::string why_not;
-    if (auto backend = try_cuda(options.kernels, why_not)) {
+    if (auto backend = try_gpu(options.kernels, why_not)) {
       if (options.threads != 0) log::warning("Ignoring --threads, which applies only to --device cpu");
       return std::move(*backend);
     }
-    require(options.device == DeviceChoice::kAuto, "cannot use --device cuda: {}", why_not);
+    require(options.device == DeviceChoice::kAuto, "cannot use --device {}: {}", kGpuBackend, why_not);
     log::info("Using the CPU: {}", why_not);
   }
   require(options.kernels == KernelChoice::kBest, "--kernels chooses among GPU kernels; leave it out on the CPU");

@@ -1,19 +1,19 @@
 #include "kernels/ceilings.h"
 
 #include "backend/gpu/backend.h"
-#include "backend/gpu/cuda/cuda_device.h"
-#include "kernels/timing.h"
+#include "backend/gpu/runtime/gpu_device.h"
+#include "ops/probe/timing.h"
 #include "ops/probe/dense.h"
 
 namespace moat::bench {
 
 Ceilings measure_ceilings() {
-  Backend backend = make_cuda_backend();
-  auto& device = dynamic_cast<gpu::CudaDevice&>(*backend.device);
+  Backend backend = make_gpu_backend();
+  auto& device = dynamic_cast<gpu::GpuDevice&>(*backend.device);
   Ceilings ceilings;
 
   const auto collective_seconds = [&](double seconds) {
-    return seconds_per_call(device, 1, [&](int /*copy*/) { backend.ops->fake_collective({.seconds = seconds}); });
+    return probe::seconds_per_call(device, 1, [&](int /*copy*/) { backend.ops->fake_collective({.seconds = seconds}); });
   };
   constexpr double kSmallestCollectiveSeconds = 3.5e-6;
   ceilings.launch_seconds = collective_seconds(0);
@@ -22,10 +22,10 @@ Ceilings measure_ceilings() {
   const Buffer memory = device.allocate(kGiB);
   backend.ops->fill_random({.data = memory.data(), .count = kGiB, .type = FillType::kByte, .high = 256});
   ceilings.bytes_per_second =
-      kGiB / seconds_per_call(device, 1, [&](int /*copy*/) { read_memory(device.gpu(), memory.data(), kGiB); });
+      kGiB / probe::seconds_per_call(device, 1, [&](int /*copy*/) { read_memory(device.gpu(), memory.data(), kGiB); });
 
   const probe::Case product = probe::linear_case({.rows = 8192, .inputs = 8192, .outputs = 8192});
-  ceilings.flops_per_second = product.flops / seconds_per_run(product, backend);
+  ceilings.flops_per_second = product.flops / probe::seconds_per_run(product, backend);
   return ceilings;
 }
 

@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "kernels/ceilings.h"
 #include "kernels/rows.h"
-#include "kernels/timing.h"
+#include "ops/probe/timing.h"
 #include "ops/probe/trial.h"
 
 namespace moat::bench {
@@ -69,7 +69,7 @@ std::string take_kernel_names(Backend& backend) {
 
 class Bench {
  public:
-  explicit Bench(const Options& options) : checks_(options.checks), tested_(make_cuda_backend(options.kernels)) {}
+  explicit Bench(const Options& options) : checks_(options.checks), tested_(make_gpu_backend(options.kernels)) {}
 
   void print_header() const {
     fmt::print("{}: reads {:.2f} TB/s, multiplies {:.0f} TFLOP/s, launches in {:.2f} us; a fake collective adds {:.2f} us\n",
@@ -83,7 +83,7 @@ class Bench {
     const probe::Case& subject = row.subject;
     const bool checks = checks_ && subject.flops <= kMaxCheckedFlops;
     const probe::Fault fault = checks ? check(subject) : std::nullopt;
-    const double seconds = seconds_per_run(subject, tested_);
+    const double seconds = probe::seconds_per_run(subject, tested_);
 
     const double memory_seconds = subject.bytes / ceilings_.bytes_per_second;
     const double floor = std::max(memory_seconds, subject.flops / ceilings_.flops_per_second);
@@ -114,7 +114,7 @@ class Bench {
   bool checks_;
   Ceilings ceilings_ = measure_ceilings();
   Backend tested_;
-  Backend portable_ = make_cuda_backend(GpuKernels::kPortable);
+  Backend portable_ = make_gpu_backend(GpuKernels::kPortable);
   Backend cpu_ = make_cpu_backend(0);
 };
 

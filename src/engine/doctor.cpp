@@ -8,8 +8,10 @@
 #include "base/units.h"
 #include "engine/memory_plan.h"
 #include "engine/model_cases.h"
-#include "ops/probe/trial.h"
+#include "ops/probe/timing.h"
+#include "ops/probe/verdict.h"
 #include "ops/reference/backend.h"
+#include "ops/twinned_ops.h"
 
 namespace moat {
 namespace {
@@ -54,6 +56,52 @@ std::string describe_kernels(const std::vector<KernelUse>& uses) {
   return fmt::format("{}", fmt::join(names, ", "));
 }
 
+// Prints a row for each case, as soon as it is known.
+class Table {
+ public:
+  Table(Backend& backend, std::ostream& out) : backend_(backend), device_(backend.device->info()), out_(out) {}
+
+  void start(std::string_view title) {
+    out_ << '\n' << title << '\n';
+    print("", "op/shape", "error", "time", "ceiling", "kernel");
+  }
+
+  void add(const probe::Case& subject, const probe::Verdict& verdict) {
+    const std::string error = verdict.worst_error ? fmt::format("{:.2f}", *verdict.worst_error) : "-";
+    ++rows_;
+    if (verdict.fault) {
+      ++faults_;
+      print("WRONG", subject.name, error, "-", "-", describe_kernels(verdict.kernels));
+      out_ << "      " << *verdict.fault << '\n';
+      return;
+    }
+    const double seconds = probe::seconds_per_run(subject, backend_);
+    const double least = std::max(subject.bytes / device_.bytes_per_second, subject.flops / device_.flops_per_second);
+    print(verdict.worst_error ? "ok" : "", subject.name, error, fmt::format("{:.1f} us", 1e6 * seconds),
+          fmt::format("{:.0f}%", 100 * least / seconds), describe_kernels(verdict.kernels));
+  }
+
+  bool finish() {
+    out_ << (faults_ == 0 ? fmt::format("\nNone of the {} rows is wrong.\n", rows_)
+                          : fmt::format("\n{} of {} rows are wrong. Please report this, and do not serve with these "
+                                        "kernels; on a GPU, try --kernels portable.\n",
+                                        faults_, rows_));
+    return faults_ == 0;
+  }
+
+ private:
+  template <typename... Cells>
+  void print(const Cells&... cells) {
+    out_ << fmt::format("{:<6}{:<58} {:>6} {:>11} {:>7}  {}\n", cells...) << std::flush;
+  }
+
+  Backend& backend_;
+  DeviceInfo device_;
+  std::ostream& out_;
+  int32_t rows_ = 0;
+  int32_t faults_ = 0;
+};
+
 }  // namespace
 
 bool run_doctor(const EngineOptions& options, Backend backend, std::ostream& out) {
@@ -66,23 +114,23 @@ bool run_doctor(const EngineOptions& options, Backend backend, std::ostream& out
               ? fmt::format("Model: {}; {}\n", options.model_path.string(), describe_fit(deployment, options, device))
               : fmt::format("Model: none given, so the shapes are those of one rank of K3 among {}\n", kK3Ranks));
 
+  out << fmt::format("Ceiling: an estimated {:.0f} GB/s and {:.1f} TFLOP/s; small shapes cannot come near it\n",
+                     device.bytes_per_second / 1e9, device.flops_per_second / 1e12);
+  out << "Error: the largest, as a share of what rounding may cause\n";
+
+  Table table(backend, out);
   Backend reference = make_reference_backend();
-  const std::vector<probe::Case> cases = model_cases(deployment, options.cache_type);
-  int32_t faults = 0;
-  out << fmt::format("\n{:<6}{:<58} {}\n", "", "op/shape", "kernel");
-  for (const probe::Case& subject : cases) {
-    const probe::Fault fault = probe::check(subject, backend, reference);
-    out << fmt::format("{:<6}{:<58} {}\n", fault ? "WRONG" : "ok", subject.name,
-                       describe_kernels(backend.ops->take_kernel_uses()));
-    if (fault) out << fmt::format("      {}\n", *fault);
-    out.flush();
-    faults += fault ? 1 : 0;
+  table.start("Against the scalar reference");
+  for (const probe::Case& subject : model_cases(deployment, options.cache_type)) {
+    table.add(subject, probe::judge(subject, backend, reference));
   }
-  out << (faults == 0 ? fmt::format("\nAll {} checks agree with the scalar reference.\n", cases.size())
-                      : fmt::format("\n{} of {} checks disagree with the scalar reference. Do not serve with these "
-                                    "kernels; on a GPU, try --kernels portable.\n",
-                                    faults, cases.size()));
-  return faults == 0;
+  if (dynamic_cast<TwinnedOps*>(backend.ops.get()) != nullptr) {
+    table.start("Under load, against the portable kernels (both round, so errors up to 4 pass)");
+    for (const probe::Case& subject : load_cases(deployment, options.cache_type)) {
+      table.add(subject, probe::judge_against_twin(subject, backend));
+    }
+  }
+  return table.finish();
 }
 
 }  // namespace moat

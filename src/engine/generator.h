@@ -16,6 +16,7 @@ struct ModelInfo {
   int32_t max_proposals = 0;  // 0 without speculation
   bool is_rehearsal = false;
   std::string device_name;
+  int32_t replaced_kernels = 0;  // ops whose fast kernels failed the check at start-up
 };
 
 struct EngineStats {

@@ -36,14 +36,18 @@ void add_dense(const KimiConfig& model, int32_t ranks, std::vector<Case>& cases)
   }
 }
 
-void add_experts(const KimiConfig& model, int32_t ranks, std::vector<Case>& cases) {
-  const KimiConfig::Moe& moe = model.moe;
-  const Activation activation{model.gate_cap, model.up_cap};
+ExpertsShape experts_shape(const KimiConfig& model, int32_t ranks, int32_t rows, int32_t experts, int32_t chosen) {
   ExpertShape expert = whole_expert_shape(model);
   expert.inner /= ranks;
+  experts = std::min(experts, model.moe.experts);
+  return {rows, experts, std::min(chosen, experts), expert, {model.gate_cap, model.up_cap}};
+}
+
+void add_experts(const KimiConfig& model, int32_t ranks, std::vector<Case>& cases) {
+  const KimiConfig::Moe& moe = model.moe;
   cases.insert(cases.end(), {route_case({kSequences, moe.experts, moe.chosen, moe.renormalizes}),
-                             experts_case({1, std::min(moe.experts, 2 * moe.chosen), moe.chosen, expert, activation}),
-                             experts_case({kPrefillRows, 2, 1, expert, activation})});
+                             experts_case(experts_shape(model, ranks, 1, moe.chosen, moe.chosen)),
+                             experts_case(experts_shape(model, ranks, kPrefillRows, 2, 1))});
 }
 
 void add_attention(const Deployment& deployment, CacheType cache_type, std::vector<Case>& cases) {
@@ -87,6 +91,45 @@ std::vector<Case> model_cases(const Deployment& deployment, CacheType cache_type
   add_sampling(deployment, cases);
   if (deployment.draft) add_draft(*deployment.draft, deployment.shard.count, cases);
   return cases;
+}
+
+std::vector<Case> start_up_cases(const Deployment& deployment, CacheType cache_type) {
+  const KimiConfig& model = deployment.model;
+  const int32_t ranks = deployment.shard.count;
+  std::vector<Case> cases = model_cases(deployment, cache_type);
+  for (const int32_t rows : {12, 24, 48, 160, 640, 1600}) {
+    cases.push_back(linear_case({rows, model.kda.heads / ranks * kKdaDim, model.hidden}));
+  }
+  for (const int32_t rows : {6, 24, 64}) cases.push_back(experts_case(experts_shape(model, ranks, rows, 3, 2)));
+  // Long enough to be cut among blocks, with one row and with the widest verify step.
+  for (const int32_t rows : {1, 1 + kMaxProposals}) {
+    cases.push_back(mla_attend_case(uniform_batch(2, 1100, rows), model.mla.heads / ranks, cache_type));
+  }
+  cases.push_back(mla_attend_slice_case({model.mla.heads / ranks, kContext, kPrefillRows, 256, model.mla.has_gate}));
+  return cases;
+}
+
+std::vector<Case> load_cases(const Deployment& deployment, CacheType cache_type) {
+  constexpr int32_t kRows = 4096;
+  constexpr int32_t kUsers = 32;
+  constexpr int64_t kMostExpertBytes = 2 * kGiB;
+  const KimiConfig& model = deployment.model;
+  const int32_t ranks = deployment.shard.count;
+  const int32_t kda_heads = model.kda.heads / ranks;
+  const int32_t mla_heads = model.mla.heads / ranks;
+  const bool is_bounded = model.kda.decay_bound < 0;
+  const auto experts = [&](int32_t rows) {
+    const int64_t fitting = ceil_div(kMostExpertBytes * ranks, whole_expert_shape(model).bytes());
+    return experts_case(experts_shape(model, ranks, rows, static_cast<int32_t>(fitting), model.moe.chosen));
+  };
+  return {linear_case({kUsers, model.hidden, 4 * kda_heads * kKdaDim}),
+          linear_case({kRows, model.hidden, 4 * kda_heads * kKdaDim}),
+          experts(kUsers),
+          experts(kRows),
+          kda_step_case({kda_heads, uniform_batch(kUsers, kContext), is_bounded}),
+          kda_prefill_case({kda_heads, uniform_batch(1, 0, kRows), is_bounded}),
+          mla_attend_case(uniform_batch(kUsers, kRows), mla_heads, cache_type),
+          mla_attend_slice_case({mla_heads, 0, kRows, 0, model.mla.has_gate})};
 }
 
 }  // namespace moat

@@ -33,6 +33,7 @@ struct EngineOptions {
   CacheType cache_type = CacheType::kBf16;
   bool prefix_cache = true;
   bool graphs = true;
+  bool require_fast_kernels = false;  // refuses to start, where otherwise a slower kernel would stand in
   SpeculationOptions speculation;
 };
 

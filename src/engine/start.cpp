@@ -6,6 +6,7 @@
 #include "engine/cost_estimate.h"
 #include "engine/device_executor.h"
 #include "engine/engine.h"
+#include "engine/kernel_check.h"
 #include "engine/memory_plan.h"
 #include "engine/warm_up.h"
 
@@ -62,8 +63,10 @@ void log_fallbacks(Ops& ops) {
 
 std::unique_ptr<Generator> start_engine(const EngineOptions& options, Backend backend) {
   const auto start = std::chrono::steady_clock::now();
-  const DeviceInfo device = backend.device->info();
   const Deployment deployment = read_deployment(options);
+  const std::vector<std::string> wrong_kernels = find_wrong_kernels(deployment, options, backend);
+  replace_kernels(wrong_kernels, backend);
+  const DeviceInfo device = backend.device->info();
   const Capacity capacity = fit_capacity(deployment, options, device);
   log_plan(deployment, options, capacity, device);
 
@@ -75,7 +78,8 @@ std::unique_ptr<Generator> start_engine(const EngineOptions& options, Backend ba
                                 .eos_tokens = deployment.model.eos_tokens,
                                 .max_proposals = deployment.max_proposals,
                                 .is_rehearsal = deployment.is_rehearsal,
-                                .device_name = device.name},
+                                .device_name = device.name,
+ .replaced_kernels = static_cast<int32_t>(wrong_kernels.size())},
                       .scheduler = scheduler_config(deployment, options, rank->layout(), device),
                       .most_in_flight = device.is_gpu ? 2 : 1};
   auto executor =

@@ -127,11 +127,12 @@ void Metrics::observe_finish(const FinishedChoice& choice) {
   }
 }
 
-std::string Metrics::render(const EngineStats& stats, int32_t max_proposals) const {
+std::string Metrics::render(const EngineStats& stats, const ModelInfo& model) const {
   Page page(model_name_);
   add_load(stats.scheduler, page);
   add_totals(stats, page);
-  add_speculation(stats.scheduler, max_proposals, page);
+  add_speculation(stats.scheduler, model.max_proposals, page);
+  page.gauge("replaced_kernels", "Ops whose fast kernels failed the check at start-up.", model.replaced_kernels);
   for (const Finish finish : kFinishes) {
     page.counter("request_success_total", "Choices finished.", observed_->finishes[static_cast<size_t>(finish)].Value(),
                  {{"finished_reason", std::string(finish_name(finish))}});

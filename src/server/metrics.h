@@ -27,7 +27,7 @@ class Metrics {
   void observe_inter_token(double seconds);
   void observe_finish(const FinishedChoice& choice);
 
-  std::string render(const EngineStats& stats, int32_t max_proposals) const;
+  std::string render(const EngineStats& stats, const ModelInfo& model) const;
 
  private:
   struct Observed;

@@ -104,7 +104,7 @@ void Routes::metrics(const Exchange& exchange) {
   // A failed or draining server still has figures to give.
   const Loaded& loaded = is_loaded_ ? *loaded_ : ready();
   exchange.responder->respond(
-      {.body = loaded.metrics.render(loaded.model.generator->stats(), loaded.model.info().max_proposals),
+      {.body = loaded.metrics.render(loaded.model.generator->stats(), loaded.model.info()),
        .content_type = "text/plain; version=0.0.4; charset=utf-8"});
 }
 

@@ -11,23 +11,23 @@
 namespace moat {
 namespace {
 
-TEST(CudaBackend, AnAbsentGpuIsRefusedWithItsReason) {
+TEST(GpuBackend, AnAbsentGpuIsRefusedWithItsReason) {
   constexpr int32_t kAbsent = 1000;
-  const auto reason = why_no_cuda_gpu(kAbsent);
+  const auto reason = why_no_gpu(kAbsent);
   ASSERT_TRUE(reason);
   try {
-    make_cuda_backend(GpuKernels::kBest, kAbsent);
+    make_gpu_backend(GpuKernels::kBest, kAbsent);
     FAIL();
   } catch (const InputError& error) {
     EXPECT_TRUE(std::string_view(error.what()).ends_with(*reason));
   }
 }
 
-class CudaDevice : public testing::Test {
+class GpuDevice : public testing::Test {
  protected:
   void SetUp() override {
-    if (const auto reason = why_no_cuda_gpu()) GTEST_SKIP() << *reason;
-    backend_ = make_cuda_backend();
+    if (const auto reason = why_no_gpu()) GTEST_SKIP() << *reason;
+    backend_ = make_gpu_backend();
   }
 
   Device& device() { return *backend_.device; }
@@ -45,7 +45,7 @@ class CudaDevice : public testing::Test {
   Backend backend_;
 };
 
-TEST_F(CudaDevice, UploadsOutlastTheirSourcesWhileTheStreamIsBusy) {
+TEST_F(GpuDevice, UploadsOutlastTheirSourcesWhileTheStreamIsBusy) {
   constexpr int kPieces = 40;
   constexpr int kPieceValues = 700'001;  // in all, several turns of the ring
   std::vector<int32_t> expected(kPieces * kPieceValues);
@@ -60,7 +60,7 @@ TEST_F(CudaDevice, UploadsOutlastTheirSourcesWhileTheStreamIsBusy) {
   EXPECT_TRUE(read<int32_t>(target) == expected);
 }
 
-TEST_F(CudaDevice, AGraphRunsOnlyWhenReplayedAndFromAnyThread) {
+TEST_F(GpuDevice, AGraphRunsOnlyWhenReplayedAndFromAnyThread) {
   const Buffer target = device().allocate(4);
   device().fill(target.data(), 4, std::byte{0});
   const auto graph = device().capture([&] {
@@ -71,7 +71,7 @@ TEST_F(CudaDevice, AGraphRunsOnlyWhenReplayedAndFromAnyThread) {
   EXPECT_EQ(read<float>(target)[0], 3);
 }
 
-TEST_F(CudaDevice, StaysUsableAfterAFailedCaptureOrAllocation) {
+TEST_F(GpuDevice, StaysUsableAfterAFailedCaptureOrAllocation) {
   const Buffer target = device().allocate(1);
   const std::byte value{7};
   const auto upload = [&] { device().upload(target.data(), {&value, 1}); };
@@ -82,7 +82,7 @@ TEST_F(CudaDevice, StaysUsableAfterAFailedCaptureOrAllocation) {
 }
 
 // Only lower bounds, which a busy machine cannot break.
-TEST_F(CudaDevice, CollectivesDoNotOverlap) {
+TEST_F(GpuDevice, CollectivesDoNotOverlap) {
   constexpr int kCount = 100;
   constexpr double kSeconds = 50e-6;
   const auto graph = device().capture([&] {
@@ -98,7 +98,7 @@ TEST_F(CudaDevice, CollectivesDoNotOverlap) {
   EXPECT_GE(end->seconds_since(*start), kCount * kSeconds);
 }
 
-TEST_F(CudaDevice, ALongWaitSleeps) {
+TEST_F(GpuDevice, ALongWaitSleeps) {
   constexpr double kSeconds = 0.3;
   ops().fake_collective({.seconds = kSeconds});
   const std::clock_t before = std::clock();

@@ -6,11 +6,11 @@ namespace {
 
 bool register_kernels(const std::string& name, GpuKernels kernels, Scale largest) {
   return register_op_suite(
-      {name, largest, [kernels] { return make_cuda_backend(kernels); }, [] { return why_no_cuda_gpu(); }});
+      {name, largest, [kernels] { return make_gpu_backend(kernels); }, [] { return why_no_gpu(); }});
 }
 
 const bool kBest = register_kernels("best", GpuKernels::kBest, Scale::kFull);
-const bool kMma = register_kernels("mma", GpuKernels::kMma, Scale::kFull);
+const bool kMma = kGpuBackend == "cuda" && register_kernels("mma", GpuKernels::kMma, Scale::kFull);
 const bool kPortable = register_kernels("portable", GpuKernels::kPortable, Scale::kMedium);
 
 }  // namespace

@@ -48,6 +48,8 @@ std::vector<Flag> device_flags(CommandLine& line) {
          using enum KernelChoice;
          device.kernels = value.one_of<KernelChoice>({{"best", kBest}, {"mma", kMma}, {"portable", kPortable}});
        }},
+      {"--require-fast-kernels", nullptr, "Refuse to start if a slower GPU kernel would have to stand in",
+       [&](const FlagValue&) { line.engine.require_fast_kernels = true; }},
       {"--disable-cuda-graph", nullptr, "Launch each kernel of a decode step by itself",
        [&](const FlagValue&) { line.engine.graphs = false; }},
   };

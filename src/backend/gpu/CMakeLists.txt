@@ -1,9 +1,19 @@
+if(MOAT_HIP)
+  file(GLOB sources CONFIGURE_DEPENDS backend.cpp portable/*.cpp runtime/*.cpp hip/*.cpp)
+  file(GLOB kernels CONFIGURE_DEPENDS portable/*.cu runtime/*.cu gfx950/*.cu)
+  add_library(moat_gpu STATIC ${sources})
+  moat_hip_kernels(moat_gpu ${kernels})
+  target_compile_definitions(moat_gpu PUBLIC MOAT_HAS_GPU MOAT_HAS_HIP)
+  target_link_libraries(moat_gpu PUBLIC moat_ops PRIVATE moat_gpu_runtime ${CMAKE_DL_LIBS})
+  return()
+endif()
+
 if(NOT MOAT_HAS_CUDA)
   add_library(moat_gpu INTERFACE)
   return()
 endif()
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp portable/*.cpp cuda/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp portable/*.cpp runtime/*.cpp cuda/*.cpp)
 file(GLOB kernels CONFIGURE_DEPENDS portable/*.cu cuda/*.cu)
 set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS "${MOAT_GENCODE}")
 add_library(moat_gpu STATIC ${sources} ${kernels})
@@ -17,6 +27,6 @@ if("90a" IN_LIST MOAT_CUDA_ARCHS)
 endif()
 
 target_compile_options(moat_gpu PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${MOAT_NVCC_FLAGS}>")
-target_compile_definitions(moat_gpu PUBLIC MOAT_HAS_CUDA)
+target_compile_definitions(moat_gpu PUBLIC MOAT_HAS_CUDA INTERFACE MOAT_HAS_GPU)
 # The driver and cuBLASLt are opened at run time, so that the program starts on a machine with neither.
 target_link_libraries(moat_gpu PUBLIC moat_ops PRIVATE CUDA::cudart_static nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})

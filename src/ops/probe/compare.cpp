@@ -55,6 +55,7 @@ class Tally {
       const double share = std::abs(got - wanted) / bound;
       is_right = share <= 1;
       squared_shares_ += share * share;
+      worst_share_ = std::max(worst_share_, share);
       ++inexact_;
     }
     if (is_right || wrong_++ > 0) return;
@@ -62,6 +63,8 @@ class Tally {
         fmt::format("row {}, column {} is {:.7g}{}, not {}", row, column, got, is_poison(actual) ? " (unwritten)" : "",
                     is_poison(expected) ? "left as it was" : fmt::format("{:.7g} within {:.2g}", wanted, bound));
   }
+
+  double worst_share() const { return worst_share_; }
 
   Fault fault() const {
     if (wrong_ > 0) return fmt::format("{} ({} wrong in all)", first_, wrong_);
@@ -75,11 +78,12 @@ class Tally {
   int64_t wrong_ = 0;
   int64_t inexact_ = 0;
   double squared_shares_ = 0;
+  double worst_share_ = 0;
   std::string first_;
 };
 
 template <typename T>
-Fault compare_as(Matrix<const std::byte> actual, Matrix<const std::byte> expected, const Tolerance& tolerance) {
+Tally compare_as(Matrix<const std::byte> actual, Matrix<const std::byte> expected, const Tolerance& tolerance) {
   const int32_t cols = expected.cols / sizeof(T);
   const int32_t group = tolerance.group > 0 ? tolerance.group : cols;
   Tally tally;
@@ -94,7 +98,24 @@ Fault compare_as(Matrix<const std::byte> actual, Matrix<const std::byte> expecte
       }
     }
   }
-  return tally.fault();
+  return tally;
+}
+
+Tally tally_errors(ValueType type, Matrix<const std::byte> actual, Matrix<const std::byte> expected,
+              const Tolerance& tolerance) {
+  switch (type) {
+    case ValueType::kBf16:
+      return compare_as<Bf16>(actual, expected, tolerance);
+    case ValueType::kE4m3:
+      return compare_as<E4m3>(actual, expected, tolerance);
+    case ValueType::kF32:
+      return compare_as<float>(actual, expected, tolerance);
+    case ValueType::kI32:
+      return compare_as<int32_t>(actual, expected, tolerance);
+    case ValueType::kByte:
+      break;
+  }
+  return compare_as<std::byte>(actual, expected, tolerance);
 }
 
 }  // namespace
@@ -111,20 +132,10 @@ Tolerance bf16_tolerance(int bf16_roundings) {
 Tolerance e4m3_tolerance() { return {.absolute = 0x1p-9F, .relative = 0x1p-3F}; }
 
 Fault compare(ValueType type, Matrix<const std::byte> actual, Matrix<const std::byte> expected,
-              const Tolerance& tolerance) {
-  switch (type) {
-    case ValueType::kBf16:
-      return compare_as<Bf16>(actual, expected, tolerance);
-    case ValueType::kE4m3:
-      return compare_as<E4m3>(actual, expected, tolerance);
-    case ValueType::kF32:
-      return compare_as<float>(actual, expected, tolerance);
-    case ValueType::kI32:
-      return compare_as<int32_t>(actual, expected, tolerance);
-    case ValueType::kByte:
-      break;
-  }
-  return compare_as<std::byte>(actual, expected, tolerance);
+              const Tolerance& tolerance, double* worst_error) {
+  const Tally tally = tally_errors(type, actual, expected, tolerance);
+  if (worst_error != nullptr) *worst_error = std::max(*worst_error, tally.worst_share());
+  return tally.fault();
 }
 
 }  // namespace moat::probe

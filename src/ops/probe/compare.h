@@ -14,6 +14,7 @@ struct Tolerance {
   int32_t group = 0;  // consecutive columns of a row; 0 for all of them
 
   Tolerance in_groups_of(int32_t columns) const { return {absolute, relative, of_rms, columns}; }
+  Tolerance times(float factor) const { return {factor * absolute, factor * relative, factor * of_rms, group}; }
 };
 
 // For a result of fp32 arithmetic, on the way to which values may be rounded to bf16 so many times.
@@ -35,8 +36,9 @@ constexpr ValueType value_type(const std::byte* /*values*/) { return ValueType::
 inline constexpr std::byte kPoison{0xff};
 
 // Both matrices are on the host. Expected poison must be matched bit for bit, and any other NaN by any NaN. Errors that
-// all come near their bounds are a fault too, since those of rounding do not.
+// all come near their bounds are a fault too, since those of rounding do not. `worst_error`, if given, is raised to
+// the largest error, as a share of its bound.
 Fault compare(ValueType type, Matrix<const std::byte> actual, Matrix<const std::byte> expected,
-              const Tolerance& tolerance);
+              const Tolerance& tolerance, double* worst_error = nullptr);
 
 }  // namespace moat::probe

@@ -77,7 +77,7 @@ Fault Fixture::compare_one(const Watched& actual, Fixture& owner, Matrix<const s
   const Buffer expected_copy = owner.download(expected.data, extent(expected));
   got.data = got_copy.data();
   expected.data = expected_copy.data();
-  const Fault fault = compare(actual.type, got, expected, actual.tolerance);
+  const Fault fault = compare(actual.type, got, expected, actual.tolerance, &worst_error_);
   return fault ? Fault(actual.name + ": " + *fault) : std::nullopt;
 }
 
@@ -85,10 +85,12 @@ void Fixture::verify_same(const Watched& actual, Matrix<const std::byte> expecte
   verify([this, actual, expected] { return compare_one(actual, *this, expected); });
 }
 
-Fault Fixture::compare_with(Fixture& trusted) {
+Fault Fixture::compare_with(Fixture& trusted, float slack) {
   if (watched_.empty() && conditions_.empty()) return "the case checks nothing";
   for (size_t i = 0; i < watched_.size(); ++i) {
-    if (Fault fault = compare_one(watched_[i], trusted, trusted.watched_.at(i).bytes)) return fault;
+    Watched watched = watched_[i];
+    watched.tolerance = watched.tolerance.times(slack);
+    if (Fault fault = compare_one(watched, trusted, trusted.watched_.at(i).bytes)) return fault;
   }
   for (const auto& condition : conditions_) {
     if (Fault fault = condition()) return fault;

@@ -132,7 +132,10 @@ class Fixture {
     verify_same({name, value_type(actual.data), bytes_of(actual), {}}, bytes_of(expected));
   }
 
-  Fault compare_with(Fixture& trusted);
+  // `slack` multiplies every tolerance.
+  Fault compare_with(Fixture& trusted, float slack = 1);
+  // The largest error that was found, as a share of its bound.
+  double worst_error() const { return worst_error_; }
 
  private:
   // A whole cache line, so that rows are aligned as they would be in a dense matrix.
@@ -157,6 +160,7 @@ class Fixture {
 
   Backend& backend_;
   uint64_t draws_ = 0;
+  double worst_error_ = 0;
   std::vector<Buffer> buffers_;
   std::vector<Watched> watched_;
   std::vector<std::function<Fault()>> conditions_;

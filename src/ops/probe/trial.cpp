@@ -21,7 +21,9 @@ void Trial::run(int copy) {
 
 Trial::~Trial() { backend_.ops->set_scratch({}); }
 
-Fault Trial::compare_with(Trial& trusted) { return fixtures_.front()->compare_with(*trusted.fixtures_.front()); }
+Fault Trial::compare_with(Trial& trusted, float slack) {
+  return fixtures_.front()->compare_with(*trusted.fixtures_.front(), slack);
+}
 
 Fault check(const Case& subject, Backend& tested, Backend& trusted) {
   Trial actual(subject, tested);

@@ -19,7 +19,8 @@ class Trial {
   void run(int copy = 0);
 
   // Of the first copy, which must have run just once.
-  Fault compare_with(Trial& trusted);
+  Fault compare_with(Trial& trusted, float slack = 1);
+  double worst_error() const { return fixtures_.front()->worst_error(); }
 
  private:
   Backend& backend_;

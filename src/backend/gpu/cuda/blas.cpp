@@ -8,7 +8,7 @@
 #include <optional>
 #include <string>
 
-#include "backend/gpu/cuda/check.h"
+#include "backend/gpu/runtime/check.h"
 #include "base/log.h"
 
 namespace moat::gpu {

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "backend/gpu/cuda/check.h"
+#include "backend/gpu/runtime/check.h"
 
 namespace moat::gpu {
 namespace {

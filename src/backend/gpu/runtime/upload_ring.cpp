@@ -1,4 +1,4 @@
-#include "backend/gpu/cuda/upload_ring.h"
+#include "backend/gpu/runtime/upload_ring.h"
 
 #include <algorithm>
 

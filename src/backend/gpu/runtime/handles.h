@@ -1,18 +1,18 @@
 #pragma once
 
-#include <cuda_runtime_api.h>
-
 #include <memory>
 #include <type_traits>
 
-// Owners of the CUDA runtime's objects.
+#include "backend/gpu/runtime/api.h"
+
+// Owners of the runtime's objects.
 namespace moat::gpu {
 
 template <auto kDestroy>
 struct Destroy {
   template <typename Handle>
   void operator()(Handle handle) const {
-    kDestroy(handle);
+    static_cast<void>(kDestroy(handle));
   }
 };
 

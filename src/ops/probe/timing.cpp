@@ -1,11 +1,11 @@
-#include "kernels/timing.h"
+#include "ops/probe/timing.h"
 
 #include <algorithm>
 #include <cmath>
 
 #include "ops/probe/trial.h"
 
-namespace moat::bench {
+namespace moat::probe {
 namespace {
 
 constexpr double kGraphSeconds = 2e-3;
@@ -30,14 +30,15 @@ double seconds_per_call(Device& device, int copies, const std::function<void(int
   issue(0);  // loads the kernels
   const double estimate = seconds_of(device, [&] { issue(0); });
   const int calls = round_up(static_cast<int>(std::clamp(kGraphSeconds / estimate, 1.0, kMaxCalls)), copies);
-  const auto graph = device.capture([&] {
+  const auto issue_all = [&] {
     for (int call = 0; call < calls; ++call) issue(call % copies);
-  });
+  };
+  const auto graph = device.capture(issue_all);
 
   // The first replay warms up, and keeps the device busy while the timed ones are queued.
   std::vector<std::unique_ptr<Event>> ends;
   for (int i = 0; i <= kReplays; ++i) {
-    graph->replay();
+    graph ? graph->replay() : issue_all();
     ends.emplace_back(device.make_event())->record();
   }
   device.synchronize();
@@ -47,10 +48,10 @@ double seconds_per_call(Device& device, int copies, const std::function<void(int
   return seconds[kReplays / 2];
 }
 
-double seconds_per_run(const probe::Case& subject, Backend& backend) {
+double seconds_per_run(const Case& subject, Backend& backend) {
   const int copies = static_cast<int>(std::min(std::ceil(kRotatedBytes / std::max(subject.bytes, 1.0)), kMaxCopies));
-  probe::Trial trial(subject, backend, copies);
+  Trial trial(subject, backend, copies);
   return seconds_per_call(*backend.device, copies, [&](int copy) { trial.run(copy); });
 }
 
-}  // namespace moat::bench
+}  // namespace moat::probe

@@ -1,10 +1,10 @@
-#include "backend/gpu/cuda/cuda_device.h"
+#include "backend/gpu/runtime/gpu_device.h"
 
 #include <chrono>
 #include <cstring>
 
-#include "backend/gpu/cuda/check.h"
-#include "backend/gpu/cuda/properties.h"
+#include "backend/gpu/runtime/check.h"
+#include "backend/gpu/runtime/vendor.h"
 #include "base/units.h"
 
 namespace moat::gpu {
@@ -25,9 +25,9 @@ OwnedStream make_stream(int32_t index) {
   return OwnedStream(stream);
 }
 
-class CudaEvent final : public Event {
+class GpuEvent final : public Event {
  public:
-  explicit CudaEvent(const Gpu& gpu) : gpu_(gpu) {
+  explicit GpuEvent(const Gpu& gpu) : gpu_(gpu) {
     select_gpu(gpu.index);
     cudaEvent_t event = nullptr;
     check_cuda(cudaEventCreateWithFlags(&event, cudaEventBlockingSync), "make an event");
@@ -53,7 +53,7 @@ class CudaEvent final : public Event {
 
   double seconds_since(const Event& earlier) const override {
     float milliseconds = 0;
-    check_cuda(cudaEventElapsedTime(&milliseconds, dynamic_cast<const CudaEvent&>(earlier).event_.get(), event_.get()),
+    check_cuda(cudaEventElapsedTime(&milliseconds, dynamic_cast<const GpuEvent&>(earlier).event_.get(), event_.get()),
                "time two events");
     return 1e-3 * milliseconds;
   }
@@ -63,9 +63,9 @@ class CudaEvent final : public Event {
   OwnedEvent event_;
 };
 
-class CudaGraph final : public Graph {
+class GpuGraph final : public Graph {
  public:
-  CudaGraph(const Gpu& gpu, cudaGraph_t recording) : gpu_(gpu) {
+  GpuGraph(const Gpu& gpu, cudaGraph_t recording) : gpu_(gpu) {
     cudaGraphExec_t graph = nullptr;
     check_cuda(cudaGraphInstantiate(&graph, recording), "build a graph");
     graph_.reset(graph);
@@ -83,39 +83,51 @@ class CudaGraph final : public Graph {
 // A failed call is also kept as the thread's last error, where a library would later find it.
 bool is_out_of_memory(cudaError_t status) {
   if (status != cudaErrorMemoryAllocation) check_cuda(status, "allocate memory");
-  if (status != cudaSuccess) cudaGetLastError();
+  if (status != cudaSuccess) static_cast<void>(cudaGetLastError());
   return status != cudaSuccess;
 }
 
 }  // namespace
 
-CudaDevice::CudaDevice(int32_t index)
-    : stream_(make_stream(index)), gpu_(describe_gpu(index, stream_.get())), uploads_(*this), idle_(make_event()) {}
+GpuDevice::GpuDevice(int32_t index)
+    : stream_(make_stream(index)), gpu_(describe_gpu(index, stream_.get())), uploads_(*this), idle_(make_event()) {
+  describe_model(gpu_, model_);
+}
 
-CudaDevice::~CudaDevice() { cudaStreamSynchronize(stream_.get()); }
+GpuDevice::~GpuDevice() { static_cast<void>(cudaStreamSynchronize(stream_.get())); }
 
-DeviceInfo CudaDevice::info() const { return device_info(gpu_); }
+// Describing the model is slow, so it is done once.
+DeviceInfo GpuDevice::info() const {
+  select_gpu(gpu_.index);
+  size_t free_bytes = 0;
+  size_t total_bytes = 0;
+  check_cuda(cudaMemGetInfo(&free_bytes, &total_bytes), "measure the GPU's memory");
+  DeviceInfo info = model_;
+  info.total_bytes = static_cast<int64_t>(total_bytes);
+  info.free_bytes = static_cast<int64_t>(free_bytes);
+  return info;
+}
 
-Buffer CudaDevice::allocate(int64_t bytes) {
+Buffer GpuDevice::allocate(int64_t bytes) {
   select_gpu(gpu_.index);
   void* data = nullptr;
   if (is_out_of_memory(cudaMalloc(&data, bytes))) {
     throw InputError("Cannot allocate {} on GPU {}, which has {} free: stop its other programs, or ask for less memory",
                      format_bytes(bytes), gpu_.index, format_bytes(info().free_bytes));
   }
-  return {static_cast<std::byte*>(data), bytes, [](std::byte* memory, int64_t /*bytes*/) { cudaFree(memory); }};
+  return {static_cast<std::byte*>(data), bytes, [](std::byte* memory, int64_t /*bytes*/) { static_cast<void>(cudaFree(memory)); }};
 }
 
-Buffer CudaDevice::allocate_host(int64_t bytes) {
+Buffer GpuDevice::allocate_host(int64_t bytes) {
   select_gpu(gpu_.index);
   void* data = nullptr;
   if (is_out_of_memory(cudaMallocHost(&data, bytes))) {
     throw InputError("Cannot lock {} of host memory: free some, or raise `ulimit -l`", format_bytes(bytes));
   }
-  return {static_cast<std::byte*>(data), bytes, [](std::byte* memory, int64_t /*bytes*/) { cudaFreeHost(memory); }};
+  return {static_cast<std::byte*>(data), bytes, [](std::byte* memory, int64_t /*bytes*/) { static_cast<void>(cudaFreeHost(memory)); }};
 }
 
-void CudaDevice::upload(void* target, std::span<const std::byte> source) {
+void GpuDevice::upload(void* target, std::span<const std::byte> source) {
   ensure(!is_capturing_, "An upload cannot be part of a graph");
   for (size_t done = 0; done < source.size();) {
     const std::span<std::byte> room = uploads_.take(static_cast<int64_t>(source.size() - done));
@@ -127,23 +139,23 @@ void CudaDevice::upload(void* target, std::span<const std::byte> source) {
   }
 }
 
-void CudaDevice::download(std::span<std::byte> target, const void* source) {
+void GpuDevice::download(std::span<std::byte> target, const void* source) {
   check_cuda(cudaMemcpyAsync(target.data(), source, target.size(), cudaMemcpyDeviceToHost, select_stream(gpu_)),
              "copy from the GPU");
 }
 
-void CudaDevice::fill(void* target, int64_t bytes, std::byte value) {
+void GpuDevice::fill(void* target, int64_t bytes, std::byte value) {
   check_cuda(cudaMemsetAsync(target, std::to_integer<int>(value), bytes, select_stream(gpu_)), "fill memory");
 }
 
-std::unique_ptr<Event> CudaDevice::make_event() { return std::make_unique<CudaEvent>(gpu_); }
+std::unique_ptr<Event> GpuDevice::make_event() { return std::make_unique<GpuEvent>(gpu_); }
 
-void CudaDevice::synchronize() {
+void GpuDevice::synchronize() {
   idle_->record();
   idle_->wait();
 }
 
-std::unique_ptr<Graph> CudaDevice::capture(const std::function<void()>& work) {
+std::unique_ptr<Graph> GpuDevice::capture(const std::function<void()>& work) {
   // Relaxed, so that a library may set itself up on its first call.
   check_cuda(cudaStreamBeginCapture(select_stream(gpu_), cudaStreamCaptureModeRelaxed), "start recording a graph");
   is_capturing_ = true;
@@ -159,7 +171,7 @@ std::unique_ptr<Graph> CudaDevice::capture(const std::function<void()>& work) {
   const OwnedGraph owner(recording);
   if (failure) std::rethrow_exception(failure);
   check_cuda(status, "record a graph");
-  return std::make_unique<CudaGraph>(gpu_, recording);
+  return std::make_unique<GpuGraph>(gpu_, recording);
 }
 
 }  // namespace moat::gpu

@@ -2,7 +2,7 @@
 
 #include "ops/probe/case.h"
 
-namespace moat::bench {
+namespace moat::probe {
 
 // The median time of `issue`, replayed many times over from a graph, so neighbours overlap as they do in a model.
 // Its argument goes round from 0 to copies - 1.
@@ -10,6 +10,6 @@ double seconds_per_call(Device& device, int copies, const std::function<void(int
 
 // Goes round enough copies of the inputs to miss the L2 cache, unless they are as small as a few rows of activations,
 // which a model finds there too.
-double seconds_per_run(const probe::Case& subject, Backend& backend);
+double seconds_per_run(const Case& subject, Backend& backend);
 
-}  // namespace moat::bench
+}  // namespace moat::probe

@@ -1,9 +1,8 @@
 #pragma once
 
-#include <cuda_runtime_api.h>
-
 #include <string_view>
 
+#include "backend/gpu/runtime/api.h"
 #include "base/error.h"
 
 namespace moat::gpu {
@@ -11,7 +10,7 @@ namespace moat::gpu {
 // `action` completes "CUDA failed to".
 inline void check_cuda(cudaError_t status, std::string_view action) {
   if (status == cudaSuccess) return;
-  throw InternalError("CUDA failed to {}: {} ({})", action, cudaGetErrorString(status), cudaGetErrorName(status));
+  throw InternalError("{} failed to {}: {} ({})", kRuntimeName, action, cudaGetErrorString(status), cudaGetErrorName(status));
 }
 
 // The current GPU belongs to the thread, and the thread that uses a device may change.

@@ -1,18 +1,19 @@
 #pragma once
 
-#include "backend/gpu/cuda/handles.h"
-#include "backend/gpu/cuda/upload_ring.h"
+#include "backend/gpu/runtime/handles.h"
+#include "backend/gpu/runtime/upload_ring.h"
+#include "backend/gpu/backend.h"
 #include "backend/gpu/gpu.h"
 #include "ops/device.h"
 
 namespace moat::gpu {
 
-class CudaDevice final : public Device {
+class GpuDevice final : public Device {
  public:
-  explicit CudaDevice(int32_t index);
-  CudaDevice(const CudaDevice&) = delete;
-  CudaDevice& operator=(const CudaDevice&) = delete;
-  ~CudaDevice() override;
+  explicit GpuDevice(int32_t index);
+  GpuDevice(const GpuDevice&) = delete;
+  GpuDevice& operator=(const GpuDevice&) = delete;
+  ~GpuDevice() override;
 
   const Gpu& gpu() const { return gpu_; }
 
@@ -29,6 +30,7 @@ class CudaDevice final : public Device {
  private:
   OwnedStream stream_;
   Gpu gpu_;
+  DeviceInfo model_{.backend = std::string(kGpuBackend), .is_gpu = true};
   UploadRing uploads_;
   std::unique_ptr<Event> idle_;
   bool is_capturing_ = false;

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "backend/gpu/backend.h"
+#include "backend/gpu/gpu.h"
+
+// What differs by more than its spelling. cuda/vendor.cpp and hip/vendor.cpp each define all of it.
+namespace moat::gpu {
+
+// Each gives the cause and its remedy, or nothing if all is well.
+std::optional<std::string> why_not_visible(int32_t index);
+std::optional<std::string> why_kernels_cannot_run(const Gpu& gpu);
+
+Gpu describe_gpu(int32_t index, void* stream);
+
+// Fills in the name and the rates.
+void describe_model(const Gpu& gpu, DeviceInfo& info);
+
+// `kernels` is not kPortable.
+std::unique_ptr<Ops> make_fast_ops(const Gpu& gpu, GpuKernels kernels);
+
+}  // namespace moat::gpu

@@ -1,0 +1,11 @@
+#include "ops/twinned_ops.h"
+
+namespace moat {
+
+std::string_view TwinnedOps::family(std::string_view op) {
+  if (op == "linears" || op == "glu_norm_linear") return "linear";
+  if (op == "pack_experts") return "experts";
+  return op;
+}
+
+}  // namespace moat
