@@ -112,7 +112,8 @@ TEST_P(EachDrafter, PreemptedRequestsResumeWhereTheyWere) {
   EngineOptions tight = options();
   tight.max_cache_tokens = 18 * kPageTokens;  // enough to admit both, but not for both to end
   const auto engine = start_engine(tight, make_gpu_like_backend());
-  const std::vector<Request> requests = {sampled_request(20, 600, 1), sampled_request(20, 600, 2)};
+  std::vector<Request> requests(2, sampled_request(20, 600, 1));  // alike, so that they grow in step
+  requests[1].cache_salt = "apart";
   const std::vector<Update> outputs = generate(*engine, requests);
   EXPECT_GT(engine->stats().scheduler.preemptions, 0);
   for (size_t i = 0; i < requests.size(); ++i)
