@@ -28,6 +28,8 @@ function(moat_hip_kernels target)
   set(flags -x hip --offload-arch=gfx950 --rocm-device-lib-path=${MOAT_HIP_DEVICE_LIBS} -std=c++20 -O3 -ffp-contract=on
             -fPIC -DNDEBUG -DMOAT_HAS_HIP -D__HIP_PLATFORM_AMD__ -I${PROJECT_SOURCE_DIR}/src -Wall -Wextra
             -Wno-missing-field-initializers -Wno-sign-compare)
+  # As nvcc does with its own, so that memcpy is declared for the device before any header uses it.
+  list(APPEND flags -include backend/gpu/hip/versions.h)
   if(NOT MOAT_HIP_INCLUDE_DIR IN_LIST CMAKE_CXX_IMPLICIT_INCLUDE_DIRECTORIES)
     list(APPEND flags -isystem ${MOAT_HIP_INCLUDE_DIR})
   endif()

@@ -8,10 +8,10 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from xml.etree import ElementTree
 
-BINARY = Path("build/moat").resolve()
 CONFORMANCE_SUITES = ("model", "rank", "deep", "text", "chat", "speculation")
 
 
@@ -33,19 +33,19 @@ class Tally:
                 self.passed += 1
 
 
-def unit_tests(tally: Tally, reports: Path) -> int:
-    command = ["ctest", "--test-dir", "build", "--output-on-failure", "--no-tests=error", "--timeout", "900"]
+def unit_tests(build: Path, selection: list[str], tally: Tally, reports: Path) -> int:
+    command = ["ctest", "--test-dir", str(build), *selection, "--output-on-failure", "--no-tests=error", "--timeout", "900"]
     settings = {"GTEST_OUTPUT": f"xml:{reports}/", "CTEST_PARALLEL_LEVEL": str(len(os.sched_getaffinity(0)))}
     return subprocess.call(command, env=os.environ | settings)
 
 
-def python_tests(tally: Tally, reports: Path) -> int:
-    command = [sys.executable, "-m", "pytest", "--quiet", f"--junit-xml={reports}/pytest.xml"]
-    return subprocess.call(command, env=os.environ | {"MOAT_BINARY": str(BINARY)})
+def python_tests(build: Path, folders: list[str], tally: Tally, reports: Path) -> int:
+    command = [sys.executable, "-m", "pytest", "--quiet", f"--junit-xml={reports}/pytest.xml", *folders]
+    return subprocess.call(command, env=os.environ | {"MOAT_BINARY": str(build / "moat")})
 
 
-def conformance(tally: Tally, reports: Path) -> int:
-    command = [sys.executable, "-u", "conformance/check.py", str(BINARY), *CONFORMANCE_SUITES]
+def conformance(build: Path, flags: list[str], tally: Tally, reports: Path) -> int:
+    command = [sys.executable, "-u", "conformance/check.py", str(build / "moat"), *CONFORMANCE_SUITES, "--", *flags]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         for line in process.stdout or ():
             print(line, end="", flush=True)
@@ -74,9 +74,17 @@ def run_stage(name: str, stage: Callable[[Tally, Path], int], tally: Tally) -> N
 
 def main() -> int:
     tally = Tally()
-    run_stage("Unit tests", unit_tests, tally)
-    run_stage("API and project tests", python_tests, tally)
-    run_stage("Conformance", conformance, tally)
+    if sys.argv[1:] == ["--hip"]:
+        build = Path("build-hip").resolve()
+        run_stage("Kernels", partial(unit_tests, build, ["--label-regex", "gfx950|gpu"]), tally)
+        run_stage("Compiled code", partial(python_tests, build, ["tests/hip"]), tally)
+        if Path("/dev/kfd").exists():
+            run_stage("Conformance", partial(conformance, build, ["--device", "hip"]), tally)
+    else:
+        build = Path("build").resolve()
+        run_stage("Unit tests", partial(unit_tests, build, []), tally)
+        run_stage("API and project tests", partial(python_tests, build, []), tally)
+        run_stage("Conformance", partial(conformance, build, []), tally)
     for reason, count in tally.skips.items():
         print(f"SKIP {count}: {reason}")
     for failure in tally.failures:

@@ -56,6 +56,18 @@ install_test_tools() {
   fi
 }
 
+# An installed ROCm is used as it is. Without one, this sets up enough to compile for gfx950, though not to run there.
+install_hip_toolchain() {
+  [[ ! -f ${ROCM_PATH:-/opt/rocm}/include/hip/hip_runtime.h ]] || return 0
+  install_packages clang-22 clang-tools-22 lld-22 llvm-22 libamdhip64-dev
+  # Debian's device libraries predate gfx950.
+  local libraries=$root/.cache/rocm-device-libs
+  [[ ! -f $libraries/lib/amdgcn/bitcode/oclc_isa_version_950.bc ]] || return 0
+  command -v micromamba >/dev/null || die "install ROCm 7, or else micromamba, which can fetch ROCm's device libraries"
+  say "Installing in .cache: rocm-device-libs from conda-forge"
+  micromamba create --quiet --yes --prefix "$libraries" --channel conda-forge --no-deps rocm-device-libs=6.4.3 >&2
+}
+
 # configure FOLDER [CMAKE_FLAG...]. Flags in MOAT_CMAKE_FLAGS come first.
 configure() {
   local user_flags

@@ -124,7 +124,7 @@ bool run_doctor(const EngineOptions& options, Backend backend, std::ostream& out
   for (const probe::Case& subject : model_cases(deployment, options.cache_type)) {
     table.add(subject, probe::judge(subject, backend, reference));
   }
-  if (dynamic_cast<TwinnedOps*>(backend.ops.get()) != nullptr) {
+  if (device.is_gpu && dynamic_cast<TwinnedOps*>(backend.ops.get()) != nullptr) {
     table.start("Under load, against the portable kernels (both round, so errors up to 4 pass)");
     for (const probe::Case& subject : load_cases(deployment, options.cache_type)) {
       table.add(subject, probe::judge_against_twin(subject, backend));

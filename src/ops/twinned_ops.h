@@ -8,7 +8,7 @@
 namespace moat {
 
 // Fast kernels and their portable twins, on one device. Each op runs on the fast ones until it is replaced.
-class TwinnedOps final : public Ops {
+class TwinnedOps : public Ops {
  public:
   TwinnedOps(std::unique_ptr<Ops> fast, std::unique_ptr<Ops> portable)
       : fast_(std::move(fast)), portable_(std::move(portable)) {}

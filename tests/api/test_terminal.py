@@ -1,5 +1,7 @@
 """`moat run` and `moat doctor`."""
 
+import re
+
 from harness import NANO, moat
 
 GREEDY = ("--temperature", 0, "--context-length", 2048)
@@ -29,4 +31,5 @@ def test_run_refuses_a_prompt_that_does_not_fit():
 def test_doctor_names_the_device_and_checks_its_kernels():
     result = moat("doctor", NANO, "--device", "cpu")
     assert result.returncode == 0, result.stdout
-    assert result.stdout.startswith("Device: ") and "kda_step" in result.stdout and "agree" in result.stdout
+    assert result.stdout.startswith("Device: ") and "kda_step" in result.stdout and "None of the" in result.stdout
+    assert re.search(r"^ok +linear/\S+ +0\.\d\d +[\d.]+ us +\d+% ", result.stdout, re.MULTILINE), result.stdout

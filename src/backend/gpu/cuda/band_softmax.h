@@ -4,14 +4,6 @@
 
 namespace moat::gpu {
 
-// Where a running maximum starts. It is finite, so that a query which has seen no key gives weights of 0 and not NaN.
-inline constexpr float kLowestScore = -1e30F;
-
-// What turns sums of weighted values into means. A query that has seen no key gives zeros.
-__device__ __forceinline__ float normalizer(float total_weight) {
-  return total_weight == 0 ? 0.0F : fast_reciprocal(total_weight);
-}
-
 // Online softmax for a warp's band of queries, in the layout of mma.sync's sums, which wgmma's share. Scores are
 // scaled to powers of two. Arrays of two are for the lane's two rows.
 template <int kValueDim>

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backend/gpu/cuda/ptx.h"
+#include "backend/gpu/portable/attention_math.h"
 
 // The operands of mma_bf16, as attention kernels load them. A band is the 16 rows of one product.
 namespace moat::gpu {
@@ -33,16 +34,6 @@ __device__ __forceinline__ void mma_pair(float (&sums)[kSums][4], int pair, cons
                                          const uint32_t (&b)[4]) {
   mma_bf16(sums[2 * pair], a, b[0], b[1]);
   mma_bf16(sums[2 * pair + 1], a, b[2], b[3]);
-}
-
-__device__ __forceinline__ uint32_t load_pair(const Bf16* address) {
-  return *reinterpret_cast<const uint32_t*>(address);
-}
-__device__ __forceinline__ void store_pair(Bf16* address, float low, float high) {
-  *reinterpret_cast<uint32_t*>(address) = pack_bf16(low, high);
-}
-__device__ __forceinline__ void store_pair(float* address, float low, float high) {
-  *reinterpret_cast<float2*>(address) = {low, high};
 }
 
 }  // namespace moat::gpu

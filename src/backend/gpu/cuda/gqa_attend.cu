@@ -1,5 +1,5 @@
 // Flash attention over the pages of a GQA cache. The heads that share a kv head are stacked, so that they read it once.
-#include "backend/gpu/cuda/attention_split.h"
+#include "backend/gpu/portable/attention_split.h"
 #include "backend/gpu/cuda/cuda_ops.h"
 #include "backend/gpu/cuda/flash.h"
 

@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "backend/gpu/cuda/attention_split.h"
+#include "backend/gpu/portable/attention_split.h"
 #include "backend/gpu/cuda/band_softmax.h"
 #include "backend/gpu/cuda/cuda_ops.h"
 #include "backend/gpu/portable/mla_cache.h"

@@ -2,8 +2,7 @@
 // each reads about one part's bytes, whether one item has a hundred parts or a hundred items have two.
 #include <algorithm>
 
-#include "backend/gpu/cuda/attention_split.h"
-#include "backend/gpu/cuda/band_softmax.h"
+#include "backend/gpu/portable/attention_split.h"
 
 namespace moat::gpu {
 namespace {

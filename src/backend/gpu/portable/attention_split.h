@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backend/gpu/cuda/fragments.h"
+#include "backend/gpu/portable/attention_math.h"
 #include "ops/batch.h"
 #include "ops/scratch.h"
 
