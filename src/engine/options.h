@@ -19,12 +19,21 @@ struct SpeculationOptions {
   std::vector<float> rehearsed_survival = {0.85F, 0.66F, 0.49F, 0.36F, 0.26F, 0.13F, 0.09F};
 };
 
+struct RehearsalOptions {
+  int32_t stage = 0;
+  int32_t node_ranks = 8;
+  double link_bits_per_second = 400e9;  // between nodes, in all and in each direction
+};
+
 // What is absent follows from the device and the checkpoint.
 struct EngineOptions {
   std::filesystem::path model_path;
   bool dummy_weights = false;
   bool rehearse = false;
-  int32_t tp_size = 1;
+  int32_t tp_size = 1;   // ranks that share each layer
+  int32_t pp_size = 1;   // stages of whole layers
+  int32_t dcp_size = 1;  // of a stage's ranks, how many share out each MLA cache
+  RehearsalOptions rehearsal;
   std::optional<int32_t> max_context;
   std::optional<int32_t> max_running;
   std::optional<int32_t> max_prefill_rows;  // in one step

@@ -60,7 +60,7 @@ void log_fallbacks(Ops& ops) {
 
 }  // namespace
 
-std::unique_ptr<Generator> start_engine(const EngineOptions& options, Backend backend) {
+std::unique_ptr<Generator> start_engine(const EngineOptions& options, Backend backend, Cluster* /*cluster*/) {
   const auto start = std::chrono::steady_clock::now();
   const DeviceInfo device = backend.device->info();
   const Deployment deployment = read_deployment(options);
