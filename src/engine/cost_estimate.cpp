@@ -1,5 +1,8 @@
 #include "engine/cost_estimate.h"
 
+#include <utility>
+
+#include "engine/rank_layout.h"
 #include "engine/rehearsed_ranks.h"
 #include "model/moe.h"
 
@@ -25,9 +28,15 @@ double product_values(const TensorTable& table) {
 
 }  // namespace
 
-StepCost estimate_step_cost(const Deployment& deployment, const RankLayout& layout, const DeviceInfo& device) {
+StepCost estimate_step_cost(Deployment deployment, const Capacity& capacity, DeviceInfo device) {
+  // A step takes as long as one stage, which has its share of the whole.
+  const int32_t stages = std::exchange(deployment.placement.stage, {}).count;
+  device.bytes_per_second *= stages;
+  device.flops_per_second *= stages;
+  Arenas arenas;
+  const RankLayout layout(deployment, capacity, arenas);
   const KimiConfig& model = deployment.model;
-  const double ranks = deployment.shard.count;
+  const double ranks = deployment.placement.shard.count;
   const auto reading = [&](double bytes) { return bytes / device.bytes_per_second; };
   const auto multiplying = [&](double products) {
     return 2 * products / (kComputeEfficiency * device.flops_per_second);
@@ -42,17 +51,17 @@ StepCost estimate_step_cost(const Deployment& deployment, const RankLayout& layo
   const double logit_bytes = 4.0 * model.vocab_size;
   const double exchanged_bytes = ranks > 1 ? 3.0 * model.layer_count() * model.hidden * sizeof(Bf16) : 0;
 
-  StepCost cost{
-      .fixed_seconds = reading(2 * dense_values) + model.layer_count() * kLayerLatencySeconds,
-      .all_experts_seconds =
-          reading(static_cast<double>(expert.bytes()) / ranks * model.moe.experts * model.moe_layers()),
-      .chosen_expert_share = 1.0 * model.moe.chosen / model.moe.experts,
-      .row_seconds = multiplying(dense_values + model.moe.chosen * expert_values) +
-                     exchanged_bytes * all_reduce_seconds(kGiB) / kGiB,
-      .sequence_seconds = reading(2 * kda_heads * sizeof(KdaState) + 4 * logit_bytes),
-      .cached_token_seconds = reading(mla_layers * static_cast<double>(mla_token_bytes(layout.capacity.cache_type))),
-      .prefill_pair_seconds = multiplying(mla_heads * (kMlaQueryDim + kMlaHeadDim)),
-      .verify_pair_seconds = multiplying(mla_heads * (kMlaCacheDim + kMlaLatentDim))};
+  StepCost cost{.fixed_seconds = reading(2 * dense_values) + model.layer_count() * kLayerLatencySeconds / stages,
+                .all_experts_seconds =
+                    reading(static_cast<double>(expert.bytes()) / ranks * model.moe.experts * model.moe_layers()),
+                .chosen_expert_share = 1.0 * model.moe.chosen / model.moe.experts,
+                .row_seconds = multiplying(dense_values + model.moe.chosen * expert_values) +
+                               exchanged_bytes * all_reduce_seconds(kGiB) / kGiB / stages,
+                .sequence_seconds = reading(2 * kda_heads * sizeof(KdaState) + 4 * logit_bytes),
+                .cached_token_seconds = reading(mla_layers * static_cast<double>(mla_token_bytes(capacity.cache_type)) /
+                                                deployment.placement.stripe.count),
+                .prefill_pair_seconds = multiplying(mla_heads * (kMlaQueryDim + kMlaHeadDim)),
+                .verify_pair_seconds = multiplying(mla_heads * (kMlaCacheDim + kMlaLatentDim))};
 
   if (layout.draft) {
     const DraftConfig& draft = layout.draft->config();

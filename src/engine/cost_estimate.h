@@ -1,11 +1,13 @@
 #pragma once
 
-#include "engine/rank_layout.h"
+#include "engine/deployment.h"
+#include "model/capacity.h"
+#include "ops/device.h"
 #include "sched/step_cost.h"
 
 namespace moat {
 
 // From the bytes and operations of a rank's layout, and the device's rates.
-StepCost estimate_step_cost(const Deployment& deployment, const RankLayout& layout, const DeviceInfo& device);
+StepCost estimate_step_cost(Deployment deployment, const Capacity& capacity, DeviceInfo device);
 
 }  // namespace moat

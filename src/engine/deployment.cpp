@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "model/support.h"
+#include "ops/stripes.h"
 
 namespace moat {
 namespace {
@@ -18,25 +19,38 @@ std::vector<float> rehearsed_survival(std::vector<float> survival, int32_t block
   return survival;
 }
 
+Placement place_rank(const EngineOptions& options, int32_t layers, int32_t rank) {
+  require(options.pp_size <= layers, "--pp-size {} is more than the model's {} layers", options.pp_size, layers);
+  require(options.tp_size % options.dcp_size == 0 && options.dcp_size <= kMaxStripes,
+          "--dcp-size {} must divide --tp-size {} and be at most {}, since those ranks share out the cache",
+          options.dcp_size, options.tp_size, kMaxStripes);
+  const int32_t stage = options.rehearse ? options.rehearsal.stage : rank / options.tp_size;
+  require(stage < options.pp_size, "--rehearse-stage {} must be below --pp-size {}; stages count from 0", stage,
+          options.pp_size);
+  return {.shard = {rank % options.tp_size, options.tp_size},
+          .stage = {stage, options.pp_size},
+          .stripe = {rank % options.dcp_size, options.dcp_size},
+          .is_rehearsal = options.rehearse};
+}
+
 }  // namespace
 
-Deployment read_deployment(const EngineOptions& options) {
+Deployment read_deployment(const EngineOptions& options, int32_t rank) {
   const SpeculationOptions& speculation = options.speculation;
-  Deployment deployment{
-      .model = read_kimi_config(options.model_path), .shard = {0, options.tp_size}, .is_rehearsal = options.rehearse};
+  Deployment deployment{.model = read_kimi_config(options.model_path)};
+  deployment.placement = place_rank(options, deployment.model.layer_count(), rank);
 
   if (speculation.algorithm == SpeculativeAlgorithm::kDspark) {
     require(!speculation.draft_path.empty(),
             "DSPARK needs a draft; give its folder with --speculative-draft-model-path");
     deployment.draft = read_draft_config(speculation.draft_path, deployment.model);
     if (options.rehearse) {
+      require(deployment.placement.is_last_stage(),
+              "the draft runs on the last stage, so rehearse it with --rehearse-stage {}", options.pp_size - 1);
       deployment.rehearsed_survival = rehearsed_survival(speculation.rehearsed_survival, deployment.draft->block);
     }
   }
   check_supported(deployment.model, deployment.draft, options.tp_size);
-  require(options.tp_size == 1 || options.rehearse,
-          "this version runs on one device, so --tp-size {} needs --rehearse, which runs one rank with random weights",
-          options.tp_size);
 
   if (speculation.algorithm != SpeculativeAlgorithm::kOff) {
     const int32_t most = deployment.draft ? deployment.draft->block : kMaxProposals;

@@ -4,7 +4,7 @@
 
 #include "checkpoint/draft_config.h"
 #include "engine/options.h"
-#include "ops/communicator.h"
+#include "model/placement.h"
 
 namespace moat {
 
@@ -13,12 +13,11 @@ struct Deployment {
   KimiConfig model;
   std::optional<DraftConfig> draft;
   int32_t max_proposals = 0;
-  Shard shard;
-  bool is_rehearsal = false;
+  Placement placement;
   std::vector<float> rehearsed_survival;  // for each row of the draft's block; empty unless a draft is rehearsed
 };
 
 // Reads the configs, and refuses options that do not go with them or with each other.
-Deployment read_deployment(const EngineOptions& options);
+Deployment read_deployment(const EngineOptions& options, int32_t rank = 0);
 
 }  // namespace moat

@@ -8,13 +8,16 @@ DeviceExecutor::DeviceExecutor(std::unique_ptr<const Rank> rank, int32_t most_in
     : rank_(std::move(rank)) {
   Device& device = rank_->device();
   const Capacity& capacity = rank_->layout().capacity;
+  const int64_t proposals = int64_t{capacity.slots} * kMaxProposals;
   for (int32_t i = 0; i < most_in_flight; ++i) {
     frames_.push_back({.started = device.make_event(),
                        .ended = device.make_event(),
                        .outcomes = {device, capacity.slots},
                        .scores = {device, capacity.max_stepping_rows()},
                        .prompt_scores = {device, capacity.max_prefill_rows},
-                       .survival = {device, int64_t{capacity.slots} * kMaxProposals}});
+                       .survival = {device, proposals},
+                       .next_proposals = {device, proposals},
+                       .next_confidence = {device, proposals}});
   }
   if (uses_graphs) graphs_.emplace(*rank_);
 }
@@ -24,34 +27,44 @@ void DeviceExecutor::submit(const StepPlan& plan) {
   Frame& frame = frames_[submitted_++ % frames_.size()];
   const std::vector<Sequence> sequences = place_sequences(plan);
   const StepShape shape = shape_of_plan(plan, sequences);
+  const RankLayout& layout = rank_->layout();
+  const bool steps = plan.draft_ahead != DraftAhead::kInsteadOfStep;
+  const bool samples = steps && layout.placement.samples();
+  const bool drafts_ahead = plan.draft_ahead != DraftAhead::kNo && layout.draft;
 
   frame.started->record();
   upload_slot_changes(*rank_, plan);
-  run(plan, sequences, shape);
-  const int32_t prompt_scores = score_prompts(plan, sequences);
+  if (steps) run(plan, sequences, shape);
+  const int32_t prompt_scores = samples ? score_prompts(plan, sequences) : 0;
+  if (drafts_ahead) draft(std::span(sequences).first(shape.stepping), graphs_.has_value());
 
-  const StepBuffers& step = rank_->layout().step;
-  const bool wants_scores = std::ranges::any_of(plan.sequences, &PlannedSequence::wants_scores);
-  frame.outcomes.start(step.outcomes, std::ssize(sequences));
+  const StepBuffers& step = layout.step;
+  const bool wants_scores = samples && std::ranges::any_of(plan.sequences, &PlannedSequence::wants_scores);
+  const int32_t proposals = shape.stepping * step.survival.cols;
+  const Proposals next = drafts_ahead ? layout.draft->proposals(shape.stepping) : Proposals{};
+  frame.outcomes.start(step.outcomes, samples ? std::ssize(sequences) : 0);
   frame.scores.start(step.scores, wants_scores ? shape.draws() : 0);
   frame.prompt_scores.start(step.prompt_scores, prompt_scores);
-  frame.survival.start(step.survival.data, plan.runs_draft ? shape.stepping * step.survival.cols : 0);
+  frame.survival.start(step.survival.data, plan.runs_draft ? proposals : 0);
+  frame.next_proposals.start(next.tokens.data, drafts_ahead ? proposals : 0);
+  frame.next_confidence.start(next.confidence.data, drafts_ahead ? proposals : 0);
   if (census_ && shape.chunks.empty()) census_->sample(shape.stepping_rows);
   frame.ended->record();
 }
 
 void DeviceExecutor::run(const StepPlan& plan, std::span<const Sequence> sequences, const StepShape& shape) {
-  if (graphs_ && shape.chunks.empty()) {
-    const StepShape padded = graphs_->pad(shape);
-    upload_batch(*rank_, plan, sequences, padded);
-    if (plan.runs_draft) graphs_->replay_draft(shape.stepping);
-    graphs_->replay_target(padded);
-    return;
-  }
   // A step with prefill runs for far longer than its launches take.
-  upload_batch(*rank_, plan, sequences, shape);
-  if (plan.runs_draft) run_draft(*rank_, shape.stepping);
-  run_target(*rank_, shape);
+  const bool replays = graphs_ && shape.chunks.empty();
+  const StepShape padded = replays ? graphs_->pad(shape) : shape;
+  upload_batch(*rank_, plan, sequences, padded);
+  if (plan.runs_draft) draft(sequences.first(shape.stepping), replays);
+  replays ? graphs_->replay_target(padded) : run_target(*rank_, shape);
+}
+
+void DeviceExecutor::draft(std::span<const Sequence> stepping, bool replays) {
+  const auto count = static_cast<int32_t>(stepping.size());
+  upload_draft_batch(*rank_, stepping, replays ? graphs_->pad_draft(count) : count);
+  replays ? graphs_->replay_draft(count) : run_draft(*rank_, count);
 }
 
 int32_t DeviceExecutor::score_prompts(const StepPlan& plan, std::span<const Sequence> sequences) {
@@ -77,8 +90,15 @@ std::optional<StepResult> DeviceExecutor::poll(bool wait) {
   }
   ++returned_;
   if (census_) census_->collect();
-  return StepResult{frame.outcomes.values(), frame.scores.values(), frame.prompt_scores.values(),
-                    frame.survival.values(), frame.ended->seconds_since(*frame.started)};
+  StepResult result{frame.outcomes.values(),
+                    frame.scores.values(),
+                    frame.prompt_scores.values(),
+                    frame.survival.values(),
+                    frame.ended->seconds_since(*frame.started),
+                    frame.next_proposals.values(),
+                    frame.next_confidence.values()};
+  for (float& confidence : result.next_confidence) confidence += rank_->layout().draft->confidence_bias();
+  return result;
 }
 
 }  // namespace moat

@@ -7,7 +7,7 @@
 
 namespace moat {
 
-// Turns plans into forward passes and tokens on one rank.
+// Turns plans into forward passes and tokens on one rank. The results of a stage that does not sample are empty.
 class DeviceExecutor final : public Executor {
  public:
   DeviceExecutor(std::unique_ptr<const Rank> rank, int32_t most_in_flight, bool uses_graphs);
@@ -26,9 +26,12 @@ class DeviceExecutor final : public Executor {
     Download<TokenScore> scores;
     Download<TokenScore> prompt_scores;
     Download<float> survival;
+    Download<TokenId> next_proposals;
+    Download<float> next_confidence;
   };
 
   void run(const StepPlan& plan, std::span<const Sequence> sequences, const StepShape& shape);
+  void draft(std::span<const Sequence> stepping, bool replays);
   int32_t score_prompts(const StepPlan& plan, std::span<const Sequence> sequences);
 
   std::unique_ptr<const Rank> rank_;

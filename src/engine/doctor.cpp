@@ -33,7 +33,7 @@ Deployment k3_rank_shapes() {
                             .latent = 3584,
                             .renormalizes = true,
                             .is_mxfp4 = true}},
-          .shard = {0, kK3Ranks}};
+          .placement = {.shard = {0, kK3Ranks}}};
 }
 
 std::string describe_fit(const Deployment& deployment, const EngineOptions& options, const DeviceInfo& device) {

@@ -6,6 +6,12 @@
 #include "base/log.h"
 
 namespace moat {
+namespace {
+
+// Another rank can fail while there is no work.
+constexpr std::chrono::milliseconds kIdleCheckPeriod{200};
+
+}  // namespace
 
 Engine::Engine(Parts parts)
     : model_(std::move(parts.model)),
@@ -57,7 +63,8 @@ bool Engine::take_orders(const std::stop_token& stop) {
   {
     std::unique_lock lock(mutex_);
     if (has_failed || !scheduler_.has_work()) {
-      orders_changed_.wait(lock, stop, [&] { return !arrivals_.empty() || !cancellations_.empty(); });
+      orders_changed_.wait_for(lock, stop, kIdleCheckPeriod,
+                               [&] { return !arrivals_.empty() || !cancellations_.empty(); });
     }
     arrivals.swap(arrivals_);
     cancellations.swap(cancellations_);
@@ -91,6 +98,7 @@ void Engine::step() {
   std::vector<Update> updates;
   if (in_flight_.empty()) {
     ensure(!scheduler_.has_work(), "the scheduler has requests but can plan no step");
+    executor_->poll(/*wait=*/false);  // throws if another rank has failed
   } else {
     const StepResult result = executor_->poll(/*wait=*/true).value();
     if (in_flight_.front()) {

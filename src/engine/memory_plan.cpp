@@ -60,6 +60,14 @@ Capacity least_capacity(const Deployment& deployment, const EngineOptions& optio
   return capacity;
 }
 
+// A stripe holds one page in so many, and a stage may have no layer with pages.
+int64_t bytes_per_page(const Deployment& deployment, Capacity capacity) {
+  const int32_t stripes = deployment.placement.stripe.count;
+  const int64_t before = measure_memory(deployment, capacity).pages;
+  capacity.pages += stripes;
+  return std::max<int64_t>(ceil_div(measure_memory(deployment, capacity).pages - before, stripes), 1);
+}
+
 std::string what_would_fit(const Deployment& deployment, const Capacity& capacity, int64_t budget) {
   const auto total = [&](int32_t slots, int32_t pages, int32_t prefill_rows) {
     Capacity trial = capacity;
@@ -69,7 +77,7 @@ std::string what_would_fit(const Deployment& deployment, const Capacity& capacit
     return measure_memory(deployment, trial).total();
   };
   const int32_t least_rows = std::min(capacity.max_prefill_rows, kLeastPrefillRows);
-  const int64_t page_bytes = total(1, 2, least_rows) - total(1, 1, least_rows);
+  const int64_t page_bytes = bytes_per_page(deployment, capacity);
   for (const int32_t rows : {capacity.max_prefill_rows, least_rows}) {
     for (int32_t slots = capacity.slots; slots >= 1; slots /= 2) {
       const int64_t pages = std::min<int64_t>((budget - total(slots, 0, rows)) / page_bytes, capacity.pages);
@@ -78,7 +86,8 @@ std::string what_would_fit(const Deployment& deployment, const Capacity& capacit
                          std::min(capacity.max_context, context_in(pages)), slots, rows);
     }
   }
-  return "no setting fits, so use a device with more free memory, or --tp-size N --rehearse to try one rank of N";
+  return "no setting fits, so spread it over more devices with --tp-size or --pp-size, and try one of them with "
+         "--rehearse";
 }
 
 }  // namespace
@@ -124,11 +133,9 @@ Capacity fit_capacity(const Deployment& deployment, const EngineOptions& options
   }
 
   Capacity one_more = capacity;
-  ++one_more.pages;
   ++one_more.states;
-  const MemoryUse more = measure_memory(deployment, one_more);
-  const int64_t page_bytes = std::max<int64_t>(more.pages - use.pages, 1);
-  const int64_t state_bytes = std::max<int64_t>(more.states - use.states, 1);
+  const int64_t state_bytes = std::max<int64_t>(measure_memory(deployment, one_more).states - use.states, 1);
+  const int64_t page_bytes = bytes_per_page(deployment, capacity);
   int64_t spare = budget - use.total();
   if (options.prefix_cache) {
     const auto snapshots =

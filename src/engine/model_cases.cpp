@@ -9,6 +9,7 @@
 #include "ops/probe/mla.h"
 #include "ops/probe/sampling.h"
 #include "ops/probe/step.h"
+#include "ops/probe/stripes.h"
 
 namespace moat {
 namespace {
@@ -48,8 +49,8 @@ void add_experts(const KimiConfig& model, int32_t ranks, std::vector<Case>& case
 
 void add_attention(const Deployment& deployment, CacheType cache_type, std::vector<Case>& cases) {
   const KimiConfig& model = deployment.model;
-  const int32_t kda_heads = model.kda.heads / deployment.shard.count;
-  const int32_t mla_heads = model.mla.heads / deployment.shard.count;
+  const int32_t kda_heads = model.kda.heads / deployment.placement.shard.count;
+  const int32_t mla_heads = model.mla.heads / deployment.placement.shard.count;
   const bool is_bounded = model.kda.decay_bound < 0;
   const BatchShape stepping = uniform_batch(kSequences, kContext, 1 + deployment.max_proposals);
   const BatchShape chunk = uniform_batch(1, kContext, kPrefillRows);
@@ -60,6 +61,12 @@ void add_attention(const Deployment& deployment, CacheType cache_type, std::vect
        mla_absorb_case(kSequences, mla_heads), mla_attend_case(stepping, mla_heads, cache_type),
        mla_output_case(kSequences, mla_heads, model.mla.has_gate), mla_gather_case(chunk, cache_type),
        mla_attend_slice_case({mla_heads, kContext, kPrefillRows, 0, model.mla.has_gate})});
+  if (const Shard stripe = deployment.placement.stripe; stripe.count > 1) {
+    cases.insert(cases.end(),
+                 {stripe_batch_case(stepping, kSequences, stripe),
+                  mla_attend_case(uniform_batch(kSequences, kContext), mla_heads * stripe.count, cache_type),
+                  weigh_stripe_case(kSequences, mla_heads * stripe.count, stripe)});
+  }
 }
 
 void add_sampling(const Deployment& deployment, std::vector<Case>& cases) {
@@ -81,11 +88,11 @@ void add_draft(const DraftConfig& draft, int32_t ranks, std::vector<Case>& cases
 
 std::vector<Case> model_cases(const Deployment& deployment, CacheType cache_type) {
   std::vector<Case> cases;
-  add_dense(deployment.model, deployment.shard.count, cases);
-  add_experts(deployment.model, deployment.shard.count, cases);
+  add_dense(deployment.model, deployment.placement.shard.count, cases);
+  add_experts(deployment.model, deployment.placement.shard.count, cases);
   add_attention(deployment, cache_type, cases);
   add_sampling(deployment, cases);
-  if (deployment.draft) add_draft(*deployment.draft, deployment.shard.count, cases);
+  if (deployment.draft) add_draft(*deployment.draft, deployment.placement.shard.count, cases);
   return cases;
 }
 

@@ -18,7 +18,8 @@ void set_up_slot(const Rank& rank, const StepPlan& plan, const SlotSetup& setup)
   rank.upload<uint32_t>(slots.counts.row(setup.slot), counts);
 }
 
-// Those that the host knows. The device fills in each stepping sequence's first, and a draft model's proposals.
+// Those that the host knows. Outside a pipeline, the device fills in each stepping sequence's first, and a draft
+// model's proposals.
 std::vector<TokenId> known_tokens(const StepPlan& plan, std::span<const Sequence> sequences, int32_t rows) {
   std::vector<TokenId> tokens(rows);
   for (size_t i = 0; i < sequences.size(); ++i) {
@@ -26,25 +27,12 @@ std::vector<TokenId> known_tokens(const StepPlan& plan, std::span<const Sequence
     const Sequence& sequence = sequences[i];
     if (plan.sequences[i].kind == SequenceKind::kPrefill) {
       std::copy_n(source, sequence.rows, tokens.begin() + sequence.first_row);
-    } else if (plan.sequences[i].kind == SequenceKind::kVerify && !plan.runs_draft) {
+    } else if (!plan.runs_draft) {
+      tokens[sequence.first_row] = plan.sequences[i].last_token;
       std::copy_n(source, sequence.rows - 1, tokens.begin() + sequence.first_row + 1);
     }
   }
   return tokens;
-}
-
-void upload_draft_batch(const Rank& rank, std::vector<Sequence> sequences, int32_t row_budget) {
-  const StepBuffers& step = rank.layout().step;
-  const DraftConfig& draft = rank.layout().draft->config();
-  int32_t rows = 0;
-  for (Sequence& sequence : sequences) {
-    sequence.first_row = rows;
-    sequence.rows = sequence.slot == kNone ? 0 : draft.block;
-    rows += sequence.rows;
-  }
-  rank.upload<Sequence>(step.draft.sequences, sequences);
-  rank.upload<TokenId>(step.draft.tokens, std::vector<TokenId>(rows, draft.mask_token));
-  rank.upload<int32_t>(step.row_budget, {&row_budget, 1});
 }
 
 }  // namespace
@@ -86,7 +74,7 @@ void upload_batch(const Rank& rank, const StepPlan& plan, std::span<const Sequen
   padded.resize(shape.stepping + shape.chunks.size(), Sequence{.first_row = plan.stepping_rows});
   rank.upload<Sequence>(step.target.sequences, padded);
 
-  if (!shape.chunks.empty() || (shape.verifies && !plan.runs_draft)) {
+  if (!shape.chunks.empty() || (shape.verifies && !plan.runs_draft) || rank.layout().placement.is_pipelined()) {
     rank.upload<TokenId>(step.target.tokens, known_tokens(plan, sequences, shape.rows()));
   }
   if (!shape.chunks.empty()) {
@@ -95,10 +83,19 @@ void upload_batch(const Rank& rank, const StepPlan& plan, std::span<const Sequen
     for (const Sequence& chunk : shape.chunks) sampled_rows.push_back(chunk.first_row + chunk.rows - 1);
     rank.upload<int32_t>(step.sampled_rows, sampled_rows);
   }
-  if (plan.runs_draft) {
-    padded.resize(shape.stepping);
-    upload_draft_batch(rank, std::move(padded), plan.stepping_rows);
-  }
+  if (plan.runs_draft) rank.upload<int32_t>(step.row_budget, {&plan.stepping_rows, 1});
+}
+
+void upload_draft_batch(const Rank& rank, std::span<const Sequence> stepping, int32_t padded_count) {
+  const BatchBuffers& buffers = rank.layout().step.draft;
+  const DraftConfig& draft = rank.layout().draft->config();
+  const auto count = static_cast<int32_t>(stepping.size());
+  std::vector<Sequence> blocks(padded_count, {.first_row = count * draft.block});
+  for (int32_t i = 0; i < count; ++i)
+    blocks[i] = {.slot = stepping[i].slot, .first_row = i * draft.block, .rows = draft.block};
+  rank.upload<Sequence>(buffers.sequences, blocks);
+  rank.upload<TokenId>(buffers.tokens,
+                       std::vector<TokenId>(static_cast<size_t>(count) * draft.block, draft.mask_token));
 }
 
 }  // namespace moat

@@ -15,7 +15,10 @@ StepShape shape_of_plan(const StepPlan& plan, std::span<const Sequence> sequence
 // Slot set-ups and page assignments.
 void upload_slot_changes(const Rank& rank, const StepPlan& plan);
 
-// Sequences and tokens, padded to `shape`, for the target and for any draft.
+// Sequences and tokens, padded to `shape`.
 void upload_batch(const Rank& rank, const StepPlan& plan, std::span<const Sequence> sequences, const StepShape& shape);
+
+// A block of masks for each stepping sequence.
+void upload_draft_batch(const Rank& rank, std::span<const Sequence> stepping, int32_t padded_count);
 
 }  // namespace moat

@@ -2,17 +2,14 @@
 
 #include <numeric>
 
+#include "base/error.h"
+#include "engine/cluster_executor.h"
 #include "engine/memory_plan.h"
 #include "engine/rehearsed_ranks.h"
 #include "model/weight_loading.h"
 
 namespace moat {
 namespace {
-
-std::unique_ptr<Communicator> make_communicator(Shard shard, Ops& ops) {
-  if (shard.count == 1) return std::make_unique<SingleRank>();
-  return std::make_unique<RehearsedRanks>(shard, ops);
-}
 
 void load(const TensorTable& table, const std::filesystem::path& folder, bool is_dummy, Backend& backend) {
   if (is_dummy) {
@@ -26,24 +23,46 @@ void load(const TensorTable& table, const std::filesystem::path& folder, bool is
 
 }  // namespace
 
-Rank::Rank(const Deployment& deployment, const Capacity& capacity, const EngineOptions& options, Backend backend)
-    : backend_(std::move(backend)),
-      communicator_(make_communicator(deployment.shard, *backend_.ops)),
-      arenas_(reserve(deployment, capacity)),
-      layout_(deployment, capacity, arenas_) {
+Rank::Rank(const Deployment& deployment, const Capacity& capacity, const EngineOptions& options, Backend backend,
+           Cluster* cluster)
+    : backend_(std::move(backend)), arenas_(reserve(deployment, capacity)), layout_(deployment, capacity, arenas_) {
   ops().set_scratch(layout_.step.scratch);
-  const bool is_dummy = options.dummy_weights || deployment.is_rehearsal;
+  connect(deployment, options.rehearsal, cluster);
+  const bool is_dummy = options.dummy_weights || deployment.placement.is_rehearsal;
   // The draft is small, so a fault in it shows before the long load.
   if (layout_.draft) {
     load(layout_.draft->tensors(), options.speculation.draft_path, is_dummy, backend_);
     layout_.draft->finish_loading(device());
   }
   load(layout_.model.tensors(), options.model_path, is_dummy, backend_);
+  layout_.model.finish_loading(device());
 
   std::vector<int32_t> every_row(capacity.max_rows());
   std::iota(every_row.begin(), every_row.end(), 0);
   upload<int32_t>(layout_.step.every_row, every_row);
   upload<float>(layout_.step.rehearsed_survival, deployment.rehearsed_survival);
+  // Otherwise a rank that is still loading would seem to stall the first collective.
+  if (cluster != nullptr) wait_for_all_ranks(*cluster);
+}
+
+void Rank::connect(const Deployment& deployment, const RehearsalOptions& rehearsal, Cluster* cluster) {
+  const Placement& placement = deployment.placement;
+  const int32_t rank_count = placement.is_rehearsal ? 1 : placement.shard.count * placement.stage.count;
+  ensure(rank_count == (cluster ? cluster->size() : 1), "a deployment of {} ranks was started with another number",
+         rank_count);
+  const auto join = [&](Shard shard) -> std::unique_ptr<Communicator> {
+    if (shard.count == 1) return std::make_unique<SingleRank>();
+    if (placement.is_rehearsal) return std::make_unique<RehearsedRanks>(shard, rehearsal, ops());
+    return cluster->make_communicator(cluster->rank() / shard.count, max_collective_bytes(deployment, layout_),
+                                      backend_);
+  };
+  ranks_ = join(placement.shard);
+  stripe_ranks_ = join(placement.stripe);
+  if (placement.is_pipelined()) {
+    stages_ = cluster->make_stage_link(placement.shard.count, backend_);
+  } else if (placement.stage.count > 1) {
+    stages_ = std::make_unique<RehearsedStages>(placement, rehearsal, ops());
+  }
 }
 
 Arenas Rank::reserve(const Deployment& deployment, const Capacity& capacity) {

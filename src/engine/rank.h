@@ -9,12 +9,14 @@ namespace moat {
 // One rank's models, loaded on a device, with all of its memory reserved.
 class Rank {
  public:
-  Rank(const Deployment& deployment, const Capacity& capacity, const EngineOptions& options, Backend backend);
+  // All the ranks of a cluster must make theirs together.
+  Rank(const Deployment& deployment, const Capacity& capacity, const EngineOptions& options, Backend backend,
+       Cluster* cluster = nullptr);
 
   Device& device() const { return *backend_.device; }
   Ops& ops() const { return *backend_.ops; }
   const RankLayout& layout() const { return layout_; }
-  Pass pass(const Batch& batch) const { return {ops(), *communicator_, batch}; }
+  Pass pass(const Batch& batch) const { return {ops(), *ranks_, *stripe_ranks_, stages_.get(), batch}; }
 
   template <typename T>
   void upload(T* target, std::span<const T> values) const {
@@ -24,11 +26,15 @@ class Rank {
  private:
   Arenas reserve(const Deployment& deployment, const Capacity& capacity);
 
+  void connect(const Deployment& deployment, const RehearsalOptions& rehearsal, Cluster* cluster);
+
   Backend backend_;
-  std::unique_ptr<Communicator> communicator_;
   std::vector<Buffer> memory_;
   Arenas arenas_;
   RankLayout layout_;
+  std::unique_ptr<Communicator> ranks_;
+  std::unique_ptr<Communicator> stripe_ranks_;
+  std::unique_ptr<StageLink> stages_;
 };
 
 }  // namespace moat

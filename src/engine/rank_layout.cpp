@@ -22,9 +22,9 @@ SlotTables make_slot_tables(const KimiConfig& model, const Capacity& capacity, A
 int64_t scratch_bytes(const Deployment& deployment, const Capacity& capacity) {
   const KimiConfig& model = deployment.model;
   ExpertShape expert = whole_expert_shape(model);
-  expert.inner /= deployment.shard.count;
+  expert.inner /= deployment.placement.shard.count;
   return std::max(experts_scratch_bytes(expert, capacity.max_rows(), model.moe.chosen),
-                  kda_scratch_bytes(model.kda.heads / deployment.shard.count, capacity.max_prefill_rows,
+                  kda_scratch_bytes(model.kda.heads / deployment.placement.shard.count, capacity.max_prefill_rows,
                                     std::min(capacity.slots, capacity.max_prefill_rows)));
 }
 
@@ -62,14 +62,24 @@ StepBuffers make_step_buffers(const Deployment& deployment, const Capacity& capa
 }  // namespace
 
 RankLayout::RankLayout(const Deployment& deployment, const Capacity& capacity, Arenas& arenas)
-    : capacity(capacity),
-      model(deployment.model,
-            {deployment.shard, deployment.is_rehearsal,
-             deployment.draft ? deployment.draft->tapped_layers : std::vector<int32_t>{}},
-            capacity, arenas),
+    : placement(deployment.placement),
+      capacity(capacity),
+      model(deployment.model, placement, capacity, arenas,
+            deployment.draft ? deployment.draft->tapped_layers : std::vector<int32_t>{}),
       slots(make_slot_tables(deployment.model, capacity, arenas.workspace)),
       step(make_step_buffers(deployment, capacity, arenas.workspace)) {
-  if (deployment.draft) draft.emplace(*deployment.draft, deployment.shard, capacity, arenas);
+  if (deployment.draft && placement.samples()) draft.emplace(*deployment.draft, placement.shard, capacity, arenas);
+}
+
+int64_t max_collective_bytes(const Deployment& deployment, const RankLayout& layout) {
+  const Capacity& capacity = layout.capacity;
+  const KimiConfig& model = deployment.model;
+  const int64_t rows = capacity.max_rows() + int64_t{capacity.slots} * kMaxProposals;  // a draft's block included
+  const int64_t attended =
+      std::max<int64_t>(capacity.slice_tokens(), int64_t{capacity.max_stepping_rows()} * model.mla.heads);
+  const int64_t values = std::max(rows * std::max(model.hidden, model.moe.latent),
+                                  layout.placement.stripe.count > 1 ? attended * kMlaCacheDim : 0);
+  return std::max<int64_t>(values * sizeof(Bf16), layout.step.logits.rows * layout.step.logits.stride * sizeof(float));
 }
 
 }  // namespace moat

@@ -49,11 +49,15 @@ struct StepBuffers {
 struct RankLayout {
   RankLayout(const Deployment& deployment, const Capacity& capacity, Arenas& arenas);
 
+  Placement placement;
   Capacity capacity;
   KimiModel model;
   std::optional<DraftModel> draft;
   SlotTables slots;
   StepBuffers step;
 };
+
+// The largest matrix that its ranks exchange.
+int64_t max_collective_bytes(const Deployment& deployment, const RankLayout& layout);
 
 }  // namespace moat

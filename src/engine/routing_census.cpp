@@ -13,18 +13,16 @@ constexpr int32_t kLayerStride = 29;  // a prime, so that samples visit every de
 }  // namespace
 
 RoutingCensus::RoutingCensus(const Rank& rank, const KimiConfig& model)
-    : model_(&rank.layout().model),
+    : layers_(rank.layout().model.expert_choices()),
       moe_(model.moe),
-      layers_(model.moe_layers()),
       choices_(rank.device(), int64_t{kLayersPerSample} * rank.layout().capacity.max_stepping_rows() * moe_.chosen),
       arrived_(rank.device().make_event()) {}
 
 void RoutingCensus::sample(int32_t rows) {
-  if (layers_ == 0 || pending_rows_ > 0 || steps_++ % kStepsPerSample != 0) return;
+  if (layers_.empty() || pending_rows_ > 0 || steps_++ % kStepsPerSample != 0) return;
   choices_.start(nullptr, 0);
   for (int32_t i = 0; i < kLayersPerSample; ++i, next_layer_ += kLayerStride) {
-    choices_.append(model_->expert_choices(static_cast<int32_t>(next_layer_ % layers_)).data,
-                    int64_t{rows} * moe_.chosen);
+    choices_.append(layers_[next_layer_ % layers_.size()].data, int64_t{rows} * moe_.chosen);
   }
   arrived_->record();
   pending_rows_ = rows;

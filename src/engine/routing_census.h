@@ -21,9 +21,8 @@ class RoutingCensus {
   double even_distinct_experts() const { return even_distinct_experts_; }
 
  private:
-  const KimiModel* model_;
+  std::span<const Matrix<int32_t>> layers_;
   KimiConfig::Moe moe_;
-  int32_t layers_;
   Download<int32_t> choices_;
   std::unique_ptr<Event> arrived_;
   int32_t pending_rows_ = 0;

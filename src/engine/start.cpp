@@ -3,25 +3,27 @@
 #include <chrono>
 
 #include "base/log.h"
+#include "engine/cluster_executor.h"
 #include "engine/cost_estimate.h"
 #include "engine/device_executor.h"
 #include "engine/engine.h"
 #include "engine/memory_plan.h"
+#include "engine/pipeline_executor.h"
 #include "engine/warm_up.h"
 
 namespace moat {
 namespace {
 
-SchedulerConfig scheduler_config(const Deployment& deployment, const EngineOptions& options, const RankLayout& layout,
+SchedulerConfig scheduler_config(const Deployment& deployment, const EngineOptions& options, const Capacity& capacity,
                                  const DeviceInfo& device) {
-  const Capacity& capacity = layout.capacity;
   SchedulerConfig config{.pages = capacity.pages,
                          .states = capacity.states,
                          .slots = capacity.slots,
                          .max_context = capacity.max_context,
                          .max_prefill_rows = capacity.max_prefill_rows,
                          .prefix_cache = options.prefix_cache,
-                         .cost = estimate_step_cost(deployment, layout, device)};
+                         .cost = estimate_step_cost(deployment, capacity, device),
+                         .pipeline_stages = deployment.placement.is_pipelined() ? options.pp_size : 1};
   if (deployment.max_proposals > 0) {
     config.speculation = {.source = deployment.draft ? ProposalSource::kDraftModel : ProposalSource::kPromptLookup,
                           .block = deployment.draft ? deployment.draft->block : 0,
@@ -35,9 +37,9 @@ SchedulerConfig scheduler_config(const Deployment& deployment, const EngineOptio
 
 void log_plan(const Deployment& deployment, const EngineOptions& options, const Capacity& capacity,
               const DeviceInfo& device) {
-  if (deployment.is_rehearsal) {
-    log::warning("this is a rehearsal of rank 0 of {}: the weights are random, and the text is meaningless",
-                 deployment.shard.count);
+  if (deployment.placement.is_rehearsal) {
+    log::warning("this is a rehearsal of one rank of {}: the weights are random, and the text is meaningless",
+                 options.tp_size * options.pp_size);
   } else if (options.dummy_weights) {
     log::warning("the weights are random, and the text is meaningless");
   }
@@ -58,40 +60,71 @@ void log_fallbacks(Ops& ops) {
   }
 }
 
+// The least over the ranks, if there are several.
+Capacity choose_capacity(const Deployment& deployment, const EngineOptions& options, DeviceInfo device,
+                         Cluster* cluster) {
+  if (cluster == nullptr) return fit_capacity(deployment, options, device);
+  device.total_bytes /= cluster->ranks_on_device();
+  device.free_bytes /= cluster->ranks_on_device();
+  return agree_on_capacity(*cluster, fit_capacity(deployment, options, device));
+}
+
+// A GPU runs one step while the host plans the next. A CPU would only learn of stops later.
+int32_t most_in_flight(const Placement& placement, const DeviceInfo& device) {
+  return (placement.is_pipelined() ? placement.stage.count : 1) + (device.is_gpu ? 1 : 0);
+}
+
 }  // namespace
 
-std::unique_ptr<Generator> start_engine(const EngineOptions& options, Backend backend, Cluster* /*cluster*/) {
+std::unique_ptr<Generator> start_engine(const EngineOptions& options, Backend backend, Cluster* cluster) {
   const auto start = std::chrono::steady_clock::now();
   const DeviceInfo device = backend.device->info();
   const Deployment deployment = read_deployment(options);
-  const Capacity capacity = fit_capacity(deployment, options, device);
+  const Placement& placement = deployment.placement;
+  const Capacity capacity = choose_capacity(deployment, options, device, cluster);
   log_plan(deployment, options, capacity, device);
 
-  auto rank = std::make_unique<Rank>(deployment, capacity, options, std::move(backend));
-  Ops& ops = rank->ops();
-  // A GPU runs one step while the host plans the next. A CPU would only learn of stops later.
   Engine::Parts parts{.model = {.vocab_size = deployment.model.vocab_size,
                                 .max_context = capacity.max_context,
                                 .eos_tokens = deployment.model.eos_tokens,
                                 .max_proposals = deployment.max_proposals,
-                                .is_rehearsal = deployment.is_rehearsal,
+                                .is_rehearsal = placement.is_rehearsal,
                                 .device_name = device.name},
-                      .scheduler = scheduler_config(deployment, options, rank->layout(), device),
-                      .most_in_flight = device.is_gpu ? 2 : 1};
-  auto executor =
-      std::make_unique<DeviceExecutor>(std::move(rank), parts.most_in_flight, options.graphs && device.is_gpu);
-  if (device.is_gpu) warm_up(*executor, capacity);
-  log_fallbacks(ops);
-  if (deployment.is_rehearsal) {
+                      .scheduler = scheduler_config(deployment, options, capacity, device),
+                      .most_in_flight = most_in_flight(placement, device)};
+  Ops& ops = *backend.ops;
+  auto executor = std::make_unique<DeviceExecutor>(
+      std::make_unique<Rank>(deployment, capacity, options, std::move(backend), cluster), parts.most_in_flight,
+      options.graphs && device.is_gpu);
+  if (placement.is_rehearsal) {
     parts.add_stats = [&census = executor->start_routing_census(deployment.model)](EngineStats& stats) {
       stats.distinct_experts = census.distinct_experts();
       stats.even_distinct_experts = census.even_distinct_experts();
     };
   }
   parts.executor = std::move(executor);
+  if (cluster != nullptr) {
+    parts.executor = lead_cluster(*cluster, placement, std::move(parts.executor), parts.most_in_flight);
+  }
+  if (placement.is_pipelined()) {
+    parts.executor = std::make_unique<PipelineExecutor>(std::move(parts.executor), capacity.slots,
+                                                        parts.scheduler.speculation.block);
+  }
+  if (device.is_gpu) warm_up(*parts.executor, capacity);
+  log_fallbacks(ops);
   log::info("the model is ready after {:.1f} s",
             std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
   return std::make_unique<Engine>(std::move(parts));
+}
+
+void follow_engine(const EngineOptions& options, Backend backend, Cluster& cluster) {
+  const DeviceInfo device = backend.device->info();
+  const Deployment deployment = read_deployment(options, cluster.rank());
+  const Capacity capacity = choose_capacity(deployment, options, device, &cluster);
+  const int32_t in_flight = most_in_flight(deployment.placement, device);
+  DeviceExecutor executor(std::make_unique<Rank>(deployment, capacity, options, std::move(backend), &cluster),
+                          in_flight, options.graphs && device.is_gpu);
+  follow_cluster(cluster, deployment.placement, executor, in_flight);
 }
 
 }  // namespace moat

@@ -17,6 +17,7 @@ class StepGraphs {
 
   // The smallest recorded shape that holds `shape`.
   StepShape pad(const StepShape& shape) const;
+  int32_t pad_draft(int32_t sequences) const { return drafting_.lower_bound(sequences)->first; }
 
   // The buffers must hold padding up to the padded shape.
   void replay_draft(int32_t sequences) const;

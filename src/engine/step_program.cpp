@@ -7,7 +7,8 @@ Batch begin_batch(const Rank& rank, const BatchBuffers& buffers, const StepShape
   const SlotTables& slots = rank.layout().slots;
   rank.ops().begin_step({.sequences = buffers.sequences,
                          .sequence_count = shape.stepping + static_cast<int32_t>(shape.chunks.size()),
-                         .stepping = shape.stepping,
+                         // Only the stage that samples keeps its slots' progress.
+                         .stepping = rank.layout().placement.samples() ? shape.stepping : 0,
                          .progress = slots.progress,
                          .page_table = slots.page_table,
                          .tokens = buffers.tokens,
@@ -40,8 +41,9 @@ void run_draft(const Rank& rank, int32_t sequences) {
   const DraftModel& draft = *layout.draft;
   const int32_t block = draft.config().block;
   const Batch batch = begin_batch(rank, step.draft, {sequences, sequences * block}, block);
-  const Proposals proposals =
-      draft.propose(rank.pass(batch), layout.model.vocabulary(), layout.slots.samplers, step.logits);
+  draft.propose(rank.pass(batch), layout.model.vocabulary(), layout.slots.samplers, step.logits);
+  if (layout.placement.is_pipelined()) return;
+  const Proposals proposals = draft.proposals(sequences);
   rank.ops().place_proposals({.sequences = step.target.sequences,
                               .row_budget = step.row_budget,
                               .proposals = proposals.tokens,
@@ -61,6 +63,7 @@ void run_target(const Rank& rank, const StepShape& shape) {
   const Pass pass = rank.pass(batch);
 
   layout.model.forward(pass);
+  if (!layout.placement.samples()) return;
   Matrix<const Bf16> hidden = layout.model.output().top(batch.row_count);
   LogitRows rows{step.every_row, batch.rows, layout.slots.samplers};
   if (!shape.chunks.empty()) {

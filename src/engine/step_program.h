@@ -16,7 +16,7 @@ struct StepShape {
   int32_t draws() const { return stepping_rows + static_cast<int32_t>(chunks.size()); }
 };
 
-// Proposes for the first `sequences`, and shares the step's rows among them.
+// Proposes for the first `sequences`, and shares the step's rows among them; a pipeline leaves that to the host.
 void run_draft(const Rank& rank, int32_t sequences);
 
 // The forward pass, sampling and acceptance.

@@ -16,6 +16,9 @@ struct Capacity {
 
   int32_t max_stepping_rows() const { return slots * (1 + max_proposals); }
   int32_t max_rows() const { return max_stepping_rows() + max_prefill_rows; }
+  // Of the context, expanded at a time. Each slice reads and writes the partial result once, which costs little beside
+  // four keys for each row.
+  int32_t slice_tokens() const { return round_up(4 * max_prefill_rows, kPageTokens); }
 };
 
 }  // namespace moat

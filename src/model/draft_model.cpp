@@ -100,8 +100,8 @@ void DraftModel::run_block(const Pass& pass, const Vocabulary& vocabulary, Matri
   read(final_norm_, out);
 }
 
-Proposals DraftModel::propose(const Pass& pass, const Vocabulary& vocabulary, const Sampler* samplers,
-                              Matrix<float> logits) const {
+void DraftModel::propose(const Pass& pass, const Vocabulary& vocabulary, const Sampler* samplers,
+                         Matrix<float> logits) const {
   const Batch& batch = pass.batch;
   const int32_t block = config_.block;
   const Matrix<Bf16> features = features_.top(batch.row_count);
@@ -124,7 +124,6 @@ Proposals DraftModel::propose(const Pass& pass, const Vocabulary& vocabulary, co
   pass.ops.linear({.input = features.column_range(0, confidence_weight_.cols),
                    .weight = confidence_weight_,
                    .out_f32 = dense_matrix(confidence_.data, batch.row_count, 1)});
-  return {proposals, confidence_.top(proposals.rows)};
 }
 
 }  // namespace moat

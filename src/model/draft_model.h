@@ -28,8 +28,8 @@ class DraftModel {
 
   // Each sequence of the batch has a block of rows: its last token, then masks. Row j proposes the token after it,
   // drawn with the noise that the target will use there. `logits` is working space for every row.
-  Proposals propose(const Pass& pass, const Vocabulary& vocabulary, const Sampler* samplers,
-                    Matrix<float> logits) const;
+  void propose(const Pass& pass, const Vocabulary& vocabulary, const Sampler* samplers, Matrix<float> logits) const;
+  Proposals proposals(int32_t sequences) const { return {proposals_.top(sequences), confidence_.top(sequences)}; }
 
  private:
   struct Layer {

@@ -3,34 +3,33 @@
 #include <memory>
 
 #include "checkpoint/kimi_config.h"
+#include "model/striping.h"
 #include "model/sublayer.h"
 #include "model/vocabulary.h"
 
 namespace moat {
 
-struct ModelOptions {
-  Shard shard;
-  // Layers then share expert storage in rotation, so that one GPU holds a rank.
-  bool is_rehearsal = false;
-  std::vector<int32_t> tapped_layers;
-};
-
 // Kimi K3 and Kimi Linear, for one rank. Making one only lays out memory; its tensors() are loaded afterwards.
 class KimiModel {
  public:
-  KimiModel(const KimiConfig& config, const ModelOptions& options, const Capacity& capacity, Arenas& arenas);
+  // `tapped_layers` are those whose outputs a draft reads.
+  KimiModel(const KimiConfig& config, const Placement& placement, const Capacity& capacity, Arenas& arenas,
+            std::span<const int32_t> tapped_layers = {});
 
   const TensorTable& tensors() const { return table_; }
   const Vocabulary& vocabulary() const { return vocabulary_; }
 
+  void finish_loading(Device& device) const;
+
+  // Runs this stage's layers, from the tokens or from what the stage before sends.
   void forward(const Pass& pass) const;
 
   // After a pass: what the output head reads.
   Matrix<const Bf16> output() const { return normed_; }
   // After a pass: the residual mixtures that follow the tapped layers, side by side.
   Matrix<const Bf16> taps() const { return taps_; }
-  // After a pass: the experts that each row chose in one of the layers that have them.
-  Matrix<const int32_t> expert_choices(int32_t moe_layer) const { return choices_[moe_layer]; }
+  // After a pass: the experts that each row chose, for each of this stage's layers that has them.
+  std::span<const Matrix<int32_t>> expert_choices() const { return choices_; }
 
  private:
   // How a sublayer, or the head, reads the residual stream.
@@ -49,19 +48,25 @@ class KimiModel {
   };
 
   Reader make_reader(const KimiConfig& config, const std::string& mixer, const std::string& norm);
-  std::unique_ptr<Sublayer> make_moe(const KimiConfig& config, int32_t moe_layer, bool is_rehearsal,
-                                     const SublayerSite& site);
+  Layer make_layer(const KimiConfig& config, int32_t index, const Capacity& capacity, Arenas& arenas);
+  std::unique_ptr<Sublayer> make_feed_forward(const KimiConfig& config, int32_t index, const SublayerSite& site);
 
+  Placement placement_;
   float epsilon_;
   TensorTable table_;
   Vocabulary vocabulary_;
+  std::unique_ptr<Striping> striping_;  // null unless the MLA cache is shared out
   std::vector<Layer> layers_;
   Reader head_reader_;
 
-  // The banked blocks, then the running sum, which becomes a block where it lies.
-  Matrix<Bf16> bank_;
+  int32_t incoming_blocks_ = 0;  // banked by earlier stages
+  bool receives_taps_ = false;
+  bool sends_taps_ = false;
+
+  // The last sublayer's output, the banked blocks, then the running sum, which becomes a block where it lies. They are
+  // packed by each batch's rows, so that they cross to the next stage in one piece.
+  Matrix<Bf16> stream_;
   Matrix<Bf16> normed_;
-  Matrix<Bf16> delta_;
   Matrix<Bf16> taps_;
   std::vector<Matrix<int32_t>> choices_;
 };

@@ -2,8 +2,7 @@
 
 #include <span>
 
-#include "ops/communicator.h"
-#include "ops/ops.h"
+#include "ops/cluster.h"
 
 namespace moat {
 
@@ -28,7 +27,9 @@ struct Batch {
 // What a forward pass runs on, and over.
 struct Pass {
   Ops& ops;
-  Communicator& ranks;
+  Communicator& ranks;         // that share each layer
+  Communicator& stripe_ranks;  // those of them that share out an MLA cache
+  StageLink* stages;           // null if there is only one
   const Batch& batch;
 };
 

@@ -11,6 +11,7 @@ namespace moat {
 class Sublayer {
  public:
   virtual ~Sublayer() = default;
+  virtual void finish_loading(Device& /*device*/) const {}
   // `out` gets this rank's part of a sum over the ranks.
   virtual void run(const Pass& pass, Matrix<const Bf16> input, Matrix<Bf16> out) const = 0;
 };

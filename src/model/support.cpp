@@ -32,10 +32,11 @@ std::vector<Size> sizes(const KimiConfig& config, const std::optional<DraftConfi
                            {"vocab_size", config.vocab_size, ranks > 1 ? 4 : 1, true},
                            {"intermediate_size", config.dense_inner, kVectorValues, true},
                            {"moe_intermediate_size", config.moe.inner, kMxfp4Block, true},
-                           {"routed_expert_hidden_size", config.moe.latent, kVectorValues, true}};
+                           {"routed_expert_hidden_size", config.moe.latent, kVectorValues, true},
+                           {"hidden_size", config.hidden, kVectorValues, true}};
   if (draft) {
     all.insert(all.end(), {{"the draft's markov_rank", draft->markov_rank, kVectorValues, false},
-                           {"the draft's hidden_size", draft->hidden, kVectorValues, true},
+
                            {"the draft's num_key_value_heads", draft->kv_heads, 1, true},
                            {"the draft's intermediate_size", draft->inner, kVectorValues, true}});
   }

@@ -2,11 +2,17 @@
 
 namespace moat {
 
-Vocabulary::Vocabulary(const std::string& prefix, int32_t size, int32_t hidden, bool is_rehearsal, TensorTable& table)
-    : embedding_(table.matrix(
-          {prefix + "model.embed_tokens.weight", size, hidden, is_rehearsal ? Split::kNone : Split::kRows, {-2, 2}})),
-      head_(table.matrix(linear_spec(prefix + "lm_head", size, hidden, Split::kRows))),
-      first_embedded_token_(is_rehearsal ? 0 : table.shard().rank * embedding_.rows) {}
+Vocabulary::Vocabulary(const KimiConfig& config, const Placement& placement, bool has_draft, TensorTable& table) {
+  if (placement.is_first_stage() || (placement.samples() && has_draft)) {
+    const Split split = placement.is_rehearsal ? Split::kNone : Split::kRows;
+    embedding_ = table.matrix(
+        {config.tensor_prefix + "model.embed_tokens.weight", config.vocab_size, config.hidden, split, {-2, 2}});
+    first_embedded_token_ = placement.shard.rank * embedding_.rows;
+  }
+  if (placement.samples()) {
+    head_ = table.matrix(linear_spec(config.tensor_prefix + "lm_head", config.vocab_size, config.hidden, Split::kRows));
+  }
+}
 
 void Vocabulary::embed(const Pass& pass, Matrix<Bf16> out) const {
   pass.ops.gather_rows({embedding_, dense_matrix(pass.batch.tokens, out.rows, 1), first_embedded_token_, out});

@@ -1,6 +1,8 @@
 #pragma once
 
+#include "checkpoint/kimi_config.h"
 #include "model/pass.h"
+#include "model/placement.h"
 #include "model/tensor_table.h"
 
 namespace moat {
@@ -8,8 +10,8 @@ namespace moat {
 // The embedding and the output head, which the ranks share out by token. A draft borrows its target's.
 class Vocabulary {
  public:
-  // A rehearsed rank holds the whole embedding, since no other rank will supply the rest.
-  Vocabulary(const std::string& prefix, int32_t size, int32_t hidden, bool is_rehearsal, TensorTable& table);
+  // A stage holds only what it uses. A rehearsed rank holds the whole embedding, since no other supplies the rest.
+  Vocabulary(const KimiConfig& config, const Placement& placement, bool has_draft, TensorTable& table);
 
   void embed(const Pass& pass, Matrix<Bf16> out) const;
   // Every rank gets whole rows, so that each can sample for itself.
@@ -18,7 +20,7 @@ class Vocabulary {
  private:
   Matrix<const Bf16> embedding_;
   Matrix<const Bf16> head_;
-  int32_t first_embedded_token_;
+  int32_t first_embedded_token_ = 0;
 };
 
 }  // namespace moat

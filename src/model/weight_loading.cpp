@@ -98,7 +98,8 @@ class Progress {
     const int64_t tenths_before = 10 * done_bytes_ / total_bytes_;
     done_bytes_ += bytes;
     if (total_bytes_ > 4 * kGiB && 10 * done_bytes_ / total_bytes_ > tenths_before) {
-      log::info("loaded {} of {}", format_bytes(done_bytes_), format_bytes(total_bytes_));
+      log::info("loading [{:<10}] {} of {}", std::string(10 * done_bytes_ / total_bytes_, '#'),
+                format_bytes(done_bytes_), format_bytes(total_bytes_));
     }
   }
 

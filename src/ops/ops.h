@@ -14,6 +14,7 @@
 #include "ops/rehearsal.h"
 #include "ops/sampling.h"
 #include "ops/step.h"
+#include "ops/stripes.h"
 
 namespace moat {
 
@@ -51,6 +52,9 @@ class Ops {
   virtual void mla_output(const MlaOutputArgs& args) = 0;
   virtual void mla_gather(const MlaGatherArgs& args) = 0;
   virtual void mla_attend_slice(const MlaAttendSliceArgs& args) = 0;
+
+  virtual void stripe_batch(const StripeBatchArgs& args) = 0;
+  virtual void weigh_stripe(const WeighStripeArgs& args) = 0;
 
   virtual void gqa_store(const GqaStoreArgs& args) = 0;
   virtual void gqa_attend(const GqaAttendArgs& args) = 0;

@@ -38,6 +38,9 @@ struct SchedulerConfig {
   int32_t decode_snapshot_tokens = 256;
   StepCost cost;
   SpeculationConfig speculation;
+  // With several, a sequence takes no step until its last has come back, and each plan takes its share of them, so that
+  // one is in each stage.
+  int32_t pipeline_stages = 1;
 };
 
 // The columns of the page table. A pool of this many pages fits any one request.

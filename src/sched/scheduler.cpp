@@ -71,7 +71,8 @@ void Scheduler::cancel(RequestId id) {
 std::optional<StepPlan> Scheduler::next_plan() {
   const bool looks_up = config_.speculation.source == ProposalSource::kPromptLookup;
   // Lookup needs each sequence's last token. Going on with only those that have it would split the batch for good.
-  if (looks_up && std::ranges::any_of(flights_, [](const Flight& flight) { return flight.load.sequences > 0; })) {
+  if (looks_up && config_.pipeline_stages == 1 &&
+      std::ranges::any_of(flights_, [](const Flight& flight) { return flight.load.sequences > 0; })) {
     return std::nullopt;
   }
   const Runs stepping = gather_stepping();
@@ -98,15 +99,22 @@ std::optional<StepPlan> Scheduler::next_plan() {
 
 // The runs that take a step now, with pages for its worst case.
 Runs Scheduler::gather_stepping() {
-  const ProposalSource source = config_.speculation.source;
+  const SpeculationConfig& speculation = config_.speculation;
+  const bool is_pipelined = config_.pipeline_stages > 1;
+  const bool needs_last_token = is_pipelined || speculation.source == ProposalSource::kPromptLookup;
+  const auto decodes = [](const auto& run) { return run->prefill_rows_left() == 0; };
+  const int64_t most =
+      is_pipelined ? ceil_div(std::ranges::count_if(running_, decodes), config_.pipeline_stages) : config_.slots;
   Runs stepping;
   stepping.reserve(running_.size());
   // By index, since making room preempts runs from the end.
-  for (size_t i = 0; i < running_.size(); ++i) {
+  for (size_t i = 0; i < running_.size() && std::ssize(stepping) < most; ++i) {
     Run& run = *running_[i];
     if (run.prefill_rows_left() > 0 || run.tokens_wanted() <= 0) continue;
-    if (source == ProposalSource::kPromptLookup && run.awaits_draw()) continue;
-    const int32_t reach = std::max(1 + most_proposals(run), config_.speculation.block);
+    if (needs_last_token && run.awaits_draw()) continue;
+    // A pipeline drafts after the step, and so from its last row.
+    const int32_t rows = 1 + most_proposals(run);
+    const int32_t reach = is_pipelined ? rows + speculation.block : std::max(rows, speculation.block);
     const int32_t pages = ceil_div(run.planned_length() + reach, kPageTokens);
     if (pages <= run.job().max_pages && make_room(run, pages)) stepping.push_back(running_[i]);
   }

@@ -20,6 +20,7 @@ struct PlannedSequence {
   int32_t first_token = 0;
   int32_t scored_rows = 0;  // prefill: this many of its first rows score the token that follows them
   bool wants_scores = false;
+  TokenId last_token = 0;  // in a pipeline, which fills it in with `replay_rows` for its early stages
 };
 
 // A request takes over a slot, before the step's sequences run.
@@ -33,6 +34,10 @@ struct SlotSetup {
   int32_t output_tokens = 0;
 };
 
+// In a pipeline the last stage drafts, but the first needs the proposals, so they are made ahead and pass through the
+// host. They are for the decode and verify sequences.
+enum class DraftAhead : int32_t { kNo, kAfterStep, kInsteadOfStep };
+
 struct StepPlan {
   // Decode and verify first, then prefill from the fewest rows to the most. A slot appears at most once.
   std::vector<PlannedSequence> sequences;
@@ -44,6 +49,7 @@ struct StepPlan {
   std::vector<PageAssignment> pages;  // changes to the page table
   std::vector<SlotSetup> setups;
   std::vector<LogitBias> biases;
+  DraftAhead draft_ahead = DraftAhead::kNo;
 };
 
 struct StepResult {
@@ -53,6 +59,9 @@ struct StepResult {
   std::vector<TokenScore> prompt_scores;  // the scored rows of all sequences, in order
   std::vector<float> survival;            // if the draft ran: [decode or verify sequence][proposal of the whole block]
   double seconds = 0;                     // on the device
+  // If it drafted ahead, both like `survival`. The confidences are logits.
+  std::vector<TokenId> next_proposals;
+  std::vector<float> next_confidence;
 };
 
 // Runs plans in the order given. Several may be in flight.

@@ -152,7 +152,8 @@ INSTANTIATE_TEST_SUITE_P(
     Generation, EachDrafter,
     testing::Values(SpeculationOptions{}, SpeculationOptions{SpeculativeAlgorithm::kDspark, test::kNanoDraftPath},
                     SpeculationOptions{SpeculativeAlgorithm::kDspark, test::kNanoDraftPath, 3, false},
-                    SpeculationOptions{SpeculativeAlgorithm::kNgram, {}, {}, false}), drafter_name);
+                    SpeculationOptions{SpeculativeAlgorithm::kNgram, {}, {}, false}),
+    drafter_name);
 
 TEST(Generation, AnFp8CacheStaysClose) {
   EngineOptions options = nano_options();

@@ -20,7 +20,7 @@ DeviceInfo gpu_with(int64_t bytes) {
 
 TEST(MemoryPlan, ARankOfK3HasItsKnownSizes) {
   if (!test::k3_data()) GTEST_SKIP() << test::kNoK3Data;
-  const Deployment rank{.model = read_kimi_config(*test::k3_data()), .shard = {0, 8}};
+  const Deployment rank{.model = read_kimi_config(*test::k3_data()), .placement = {.shard = {0, 8}}};
   const MemoryUse use = measure_memory(rank, {.slots = 1, .pages = 1, .states = 1});
   EXPECT_NEAR(use.weights, 197.1e9, 0.5e9);
   EXPECT_EQ(use.pages, 27648 * kPageTokens);

@@ -44,6 +44,7 @@ class Scenario {
     config.prefix_cache = !one_in(8);
     config.prompt_snapshot_tokens = kPageTokens * between(1, 8);
     config.decode_snapshot_tokens = kPageTokens * between(1, 3);
+    config.pipeline_stages = one_of({1, 1, 1, 2, 3});
     if (one_in(3)) return config;
     const int block = one_of({1, 7, kMaxProposals});
     config.speculation = {.source = one_in(3) ? ProposalSource::kPromptLookup : ProposalSource::kDraftModel,

@@ -30,6 +30,9 @@ class ReferenceOps final : public Ops {
   void find_cutoffs(const FindCutoffsArgs& args) override { reference::find_cutoffs(args); }
   void draw(const DrawArgs& args) override { reference::draw(args); }
   void score(const ScoreArgs& args) override { reference::score(args); }
+  void stripe_batch(const StripeBatchArgs& args) override { reference::stripe_batch(args); }
+  void weigh_stripe(const WeighStripeArgs& args) override { reference::weigh_stripe(args); }
+
   void assign_pages(const AssignPagesArgs& args) override { reference::assign_pages(args); }
   void begin_step(const BeginStepArgs& args) override { reference::begin_step(args); }
   void place_proposals(const PlaceProposalsArgs& args) override { reference::place_proposals(args); }

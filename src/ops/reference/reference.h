@@ -34,6 +34,9 @@ void find_cutoffs(const FindCutoffsArgs& args);
 void draw(const DrawArgs& args);
 void score(const ScoreArgs& args);
 
+void stripe_batch(const StripeBatchArgs& args);
+void weigh_stripe(const WeighStripeArgs& args);
+
 void assign_pages(const AssignPagesArgs& args);
 void begin_step(const BeginStepArgs& args);
 void place_proposals(const PlaceProposalsArgs& args);

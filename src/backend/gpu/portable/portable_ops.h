@@ -38,6 +38,9 @@ class PortableOps : public Ops {
   void draw(const DrawArgs& args) override;
   void score(const ScoreArgs& args) override;
 
+  void stripe_batch(const StripeBatchArgs& args) override;
+  void weigh_stripe(const WeighStripeArgs& args) override;
+
   void assign_pages(const AssignPagesArgs& args) override;
   void begin_step(const BeginStepArgs& args) override;
   void place_proposals(const PlaceProposalsArgs& args) override;

@@ -1,0 +1,153 @@
+#include "engine/cluster_executor.h"
+
+#include <deque>
+
+#include "base/backoff.h"
+#include "base/log.h"
+#include "engine/messages.h"
+
+namespace moat {
+namespace {
+
+int32_t reporting_rank(const Placement& placement) { return (placement.stage.count - 1) * placement.shard.count; }
+
+// A rank's own steps. It never blocks on the device, which another rank's failure could hold for ever.
+class LocalSteps {
+ public:
+  using Report = std::function<void(StepResult)>;
+
+  LocalSteps(Cluster& cluster, Executor& executor, int32_t most_in_flight, Report report)
+      : cluster_(&cluster), executor_(&executor), most_in_flight_(most_in_flight), report_(std::move(report)) {}
+
+  void submit(const StepPlan& plan) {
+    wait_for_at_most(most_in_flight_ - 1);
+    cluster_->note_steps(++queued_, ended_);
+    executor_->submit(plan);
+  }
+
+  // Reports the steps that have ended, and says whether there were any.
+  bool collect() {
+    cluster_->check();
+    const int64_t ended_before = ended_;
+    while (std::optional<StepResult> result = executor_->poll(/*wait=*/false)) {
+      cluster_->note_steps(queued_, ++ended_);
+      report_(std::move(*result));
+    }
+    return ended_ > ended_before;
+  }
+
+  void wait_for_at_most(int32_t in_flight) {
+    Backoff backoff;
+    for (collect(); queued_ - ended_ > in_flight; collect()) backoff.pause();
+  }
+
+ private:
+  Cluster* cluster_;
+  Executor* executor_;
+  int32_t most_in_flight_;
+  Report report_;
+  int64_t queued_ = 0;
+  int64_t ended_ = 0;
+};
+
+class Leader final : public Executor {
+ public:
+  Leader(Cluster& cluster, const Placement& placement, std::unique_ptr<Executor> local, int32_t most_in_flight)
+      : cluster_(&cluster),
+        reporter_(reporting_rank(placement)),
+        local_(std::move(local)),
+        steps_(cluster, *local_, most_in_flight, [this](StepResult result) {
+          if (reporter_ == 0) results_.push_back(std::move(result));
+        }) {}
+
+  Leader(const Leader&) = delete;
+  Leader& operator=(const Leader&) = delete;
+
+  ~Leader() override {
+    try {
+      send_to_all({});
+      steps_.wait_for_at_most(0);
+    } catch (const std::exception& error) {
+      log::debug("the other ranks cannot be stopped in order: {}", error.what());
+    }
+  }
+
+  void submit(const StepPlan& plan) override {
+    send_to_all(encode(plan));
+    ++in_flight_;
+    steps_.submit(plan);
+  }
+
+  std::optional<StepResult> poll(bool wait) override {
+    for (Backoff backoff;; backoff.pause()) {
+      steps_.collect();
+      if (reporter_ != 0) {
+        if (const auto message = cluster_->try_receive(reporter_)) results_.push_back(decode<StepResult>(*message));
+      }
+      if (!results_.empty()) break;
+      if (!wait || in_flight_ == 0) return std::nullopt;
+    }
+    StepResult result = std::move(results_.front());
+    results_.pop_front();
+    --in_flight_;
+    return result;
+  }
+
+ private:
+  void send_to_all(const Message& message) {
+    for (int32_t rank = 1; rank < cluster_->size(); ++rank) cluster_->send(rank, message);
+  }
+
+  Cluster* cluster_;
+  int32_t reporter_;
+  std::unique_ptr<Executor> local_;
+  std::deque<StepResult> results_;
+  LocalSteps steps_;
+  int32_t in_flight_ = 0;
+};
+
+}  // namespace
+
+Capacity agree_on_capacity(Cluster& cluster, const Capacity& own) {
+  if (cluster.rank() != 0) {
+    cluster.send(0, encode(own));
+    return decode<Capacity>(cluster.receive(0));
+  }
+  Capacity least = own;
+  for (int32_t rank = 1; rank < cluster.size(); ++rank) {
+    const auto other = decode<Capacity>(cluster.receive(rank));
+    for (const auto size :
+         {&Capacity::max_context, &Capacity::slots, &Capacity::max_prefill_rows, &Capacity::pages, &Capacity::states}) {
+      least.*size = std::min(least.*size, other.*size);
+    }
+  }
+  for (int32_t rank = 1; rank < cluster.size(); ++rank) cluster.send(rank, encode(least));
+  return least;
+}
+
+void wait_for_all_ranks(Cluster& cluster) { agree_on_capacity(cluster, {}); }
+
+std::unique_ptr<Executor> lead_cluster(Cluster& cluster, const Placement& placement, std::unique_ptr<Executor> local,
+                                       int32_t most_in_flight) {
+  return std::make_unique<Leader>(cluster, placement, std::move(local), most_in_flight);
+}
+
+void follow_cluster(Cluster& cluster, const Placement& placement, Executor& local, int32_t most_in_flight) {
+  LocalSteps steps(cluster, local, most_in_flight, [&](const StepResult& result) {
+    if (cluster.rank() == reporting_rank(placement)) cluster.send(0, encode(result));
+  });
+  for (Backoff backoff;;) {
+    const bool has_ended_one = steps.collect();
+    const std::optional<Message> message = cluster.try_receive(0);
+    if (message && message->empty()) break;
+    if (message) steps.submit(decode<StepPlan>(*message));
+    if (message || has_ended_one) {
+      backoff = {};
+    } else {
+      backoff.pause();
+    }
+  }
+  steps.wait_for_at_most(0);
+}
+
+}  // namespace moat
