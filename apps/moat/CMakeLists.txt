@@ -5,5 +5,5 @@ add_subdirectory(flags)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(moat ${sources})
-target_link_libraries(moat PRIVATE moat_flags moat_server moat_engine moat_cpu moat_gpu)
+target_link_libraries(moat PRIVATE moat_flags moat_server moat_engine moat_cluster moat_cpu moat_gpu)
 set_target_properties(moat PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

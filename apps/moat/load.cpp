@@ -2,35 +2,55 @@
 
 #include "backend/cpu/backend.h"
 #include "backend/gpu/backend.h"
+#include "backend/gpu/collectives/transport.h"
 #include "base/error.h"
 #include "engine/start.h"
+#include "ops/reference/host_limits.h"
 
 namespace moat {
 namespace {
 
 // Nothing if there is no usable GPU, with the reason in `why_not`.
-std::optional<Backend> try_cuda([[maybe_unused]] KernelChoice kernels, std::string& why_not) {
+std::optional<Backend> try_cuda([[maybe_unused]] const CommandLine& line, [[maybe_unused]] MpiCluster* cluster,
+                                std::string& why_not) {
 #ifdef MOAT_HAS_CUDA
-  if (auto reason = why_no_cuda_gpu()) {
+  // A launcher may show a rank every GPU of its host, or only its own.
+  const int32_t index = cluster == nullptr ? 0 : cluster->local_shard().rank % std::max(count_gpus(), 1);
+  if (auto reason = why_no_cuda_gpu(index)) {
     why_not = std::move(*reason);
     return std::nullopt;
   }
+  if (cluster != nullptr) {
+    cluster->use_device(unique_gpu_id(index), make_gpu_transport(line.ranks.uses_peer_memory));
+    require(cluster->ranks_on_device() == 1 || line.ranks.shares_gpus,
+            "this host has {} ranks, but only {} GPUs are visible; use fewer ranks or more nodes, --rehearse to time "
+            "one rank, or --share-gpus for a slow test",
+            cluster->local_shard().count, count_gpus());
+  }
+  const KernelChoice kernels = line.device.kernels;
   return make_cuda_backend(kernels == KernelChoice::kBest  ? GpuKernels::kBest
                            : kernels == KernelChoice::kMma ? GpuKernels::kMma
-                                                           : GpuKernels::kPortable);
+                                                           : GpuKernels::kPortable,
+                           index);
 #else
   why_not = "this build has no CUDA back end; for a GPU, install the CUDA toolkit and build again";
   return std::nullopt;
 #endif
 }
 
+Backend make_cpu_rank(int32_t threads, MpiCluster& cluster) {
+  cluster.use_device({}, nullptr);
+  return make_cpu_backend(threads > 0 ? threads : std::max(host_processors() / cluster.ranks_on_device(), 1));
+}
+
 }  // namespace
 
-Backend make_backend(const DeviceOptions& options) {
+Backend make_backend(const CommandLine& line, MpiCluster* cluster) {
+  const DeviceOptions& options = line.device;
   require(options.device != DeviceChoice::kHip, "--device hip is not in this build; use cuda or cpu");
   if (options.device != DeviceChoice::kCpu) {
     std::string why_not;
-    if (auto backend = try_cuda(options.kernels, why_not)) {
+    if (auto backend = try_cuda(line, cluster, why_not)) {
       if (options.threads != 0) log::warning("Ignoring --threads, which applies only to --device cpu");
       return std::move(*backend);
     }
@@ -38,7 +58,13 @@ Backend make_backend(const DeviceOptions& options) {
     log::info("Using the CPU: {}", why_not);
   }
   require(options.kernels == KernelChoice::kBest, "--kernels chooses among GPU kernels; leave it out on the CPU");
-  return make_cpu_backend(options.threads);
+  return cluster == nullptr ? make_cpu_backend(options.threads) : make_cpu_rank(options.threads, *cluster);
+}
+
+void prepare_backend([[maybe_unused]] const CommandLine& line, [[maybe_unused]] int32_t rank) {
+#ifdef MOAT_HAS_CUDA
+  if (line.ranks.shares_gpus) allow_shared_gpus(rank);
+#endif
 }
 
 std::shared_ptr<StepTrace> start_trace(const CommandLine& line) {
@@ -49,11 +75,11 @@ std::shared_ptr<StepTrace> start_trace(const CommandLine& line) {
   throw InputError("--trace-file records a GPU's kernels, so it needs --device cuda");
 }
 
-ServedModel load_model(const CommandLine& line) {
+ServedModel load_model(const CommandLine& line, MpiCluster* cluster) {
   // First, so that a broken tokenizer fails before minutes of loading weights.
   TextModel text = load_text_model(line.engine.model_path);
   return {.names = line.serve.model_names,
-          .generator = start_engine(line.engine, make_backend(line.device)),
+          .generator = start_engine(line.engine, make_backend(line, cluster), cluster),
           .text = std::move(text)};
 }
 

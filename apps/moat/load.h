@@ -1,18 +1,22 @@
 #pragma once
 
 #include "backend/gpu/step_trace.h"
+#include "cluster/mpi_cluster.h"
 #include "flags/command_line.h"
 #include "ops/ops.h"
 #include "server/served_model.h"
 
 namespace moat {
 
-// The only place that names a back end.
-Backend make_backend(const DeviceOptions& options);
+// The only place that names a back end. Every rank of a cluster calls it at the same point.
+Backend make_backend(const CommandLine& line, MpiCluster* cluster);
+
+// Sets the environment for a rank's back end, so it must precede all threads.
+void prepare_backend(const CommandLine& line, int32_t rank);
 
 // Records until the result is destroyed, if the command line asks for it. It must precede the back end.
 std::shared_ptr<StepTrace> start_trace(const CommandLine& line);
 
-ServedModel load_model(const CommandLine& line);
+ServedModel load_model(const CommandLine& line, MpiCluster* cluster);
 
 }  // namespace moat

@@ -1,20 +1,22 @@
 #include <iostream>
+#include <thread>
 
+#include "cluster/launcher.h"
 #include "commands.h"
+#include "ranks.h"
 
 namespace moat {
 namespace {
 
 int dispatch(const CommandLine& line) {
   log::set_level(line.log_level);
-  for (const std::string& warning : line.warnings) log::warning("{}", warning);
   switch (line.command) {
     case Command::kServe:
-      return serve(line);
+      return run_on_ranks(line, serve);
     case Command::kRun:
-      return run(line);
+      return run_on_ranks(line, run);
     case Command::kDoctor:
-      return doctor(line);
+      return run_on_ranks(line, doctor);
     case Command::kPrint:
       break;
   }
@@ -22,14 +24,21 @@ int dispatch(const CommandLine& line) {
   return 0;
 }
 
+void report(const std::exception& error) {
+  // Every rank meets the same fault in the same flags. The others wait for the launcher to end them after rank 0.
+  if (cluster::launched_place().value_or(Shard{}).rank != 0) std::this_thread::sleep_for(std::chrono::seconds(5));
+  std::cerr << "moat: " << error.what() << '\n';
+}
+
 }  // namespace
 }  // namespace moat
 
 int main(int argc, char** argv) {
   try {
-    return moat::dispatch(moat::parse_command_line({argv + 1, argv + argc}));
+    const std::vector<std::string> own_arguments(argv + 1, argv + argc);
+    return moat::dispatch(moat::parse_command_line(moat::cluster::adopt_parent().value_or(own_arguments)));
   } catch (const std::exception& error) {
-    std::cerr << "moat: " << error.what() << '\n';
+    moat::report(error);
     return 1;
   }
 }

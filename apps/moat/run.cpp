@@ -2,13 +2,14 @@
 
 #include <iostream>
 
+#include "cluster/launcher.h"
 #include "commands.h"
 #include "load.h"
 
 namespace moat {
 
-int run(const CommandLine& line) {
-  const ServedModel model = load_model(line);
+int run(const CommandLine& line, MpiCluster* cluster) {
+  const ServedModel model = load_model(line, cluster);
   TerminalOptions options = line.run.terminal;
   options.has_colour = isatty(STDERR_FILENO) != 0 && std::getenv("NO_COLOR") == nullptr;
   TerminalChat chat(model, std::move(options), std::cout, std::cerr);
@@ -18,7 +19,7 @@ int run(const CommandLine& line) {
     return 0;
   }
 
-  const bool is_interactive = isatty(STDIN_FILENO) != 0;
+  const bool is_interactive = cluster::is_input_typed();
   const auto read_turn = [&](std::string& text) {
     if (is_interactive) std::cerr << "\n> ";
     return static_cast<bool>(std::getline(std::cin, text));

@@ -4,36 +4,16 @@
 #include <cstdlib>
 #include <future>
 
+#include "cluster/launcher.h"
 #include "commands.h"
 #include "load.h"
 #include "server/server.h"
+#include "stop_signals.h"
 
 namespace moat {
 namespace {
 
-// Holds back SIGINT and SIGTERM until they are asked for. Threads inherit that, so it must precede them all.
-class StopSignals {
- public:
-  StopSignals() {
-    sigemptyset(&signals_);
-    sigaddset(&signals_, SIGINT);
-    sigaddset(&signals_, SIGTERM);
-    pthread_sigmask(SIG_BLOCK, &signals_, nullptr);
-  }
-
-  bool take_pending() const {
-    const timespec no_wait{};
-    return sigtimedwait(&signals_, nullptr, &no_wait) > 0;
-  }
-
-  void wait() const {
-    int taken = 0;
-    sigwait(&signals_, &taken);
-  }
-
- private:
-  sigset_t signals_{};
-};
+constexpr std::chrono::milliseconds kPollPeriod{50};
 
 // The usual soft limit of 1,024 files is less than a busy server's connections.
 void raise_file_limit() {
@@ -43,27 +23,40 @@ void raise_file_limit() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-ServedModel load_unless_stopped(const CommandLine& line, const StopSignals& signals) {
-  std::future<ServedModel> loading = std::async(std::launch::async, load_model, std::cref(line));
+ServedModel load_unless_stopped(const CommandLine& line, MpiCluster* cluster, StopSignals& signals) {
+  std::future<ServedModel> loading = std::async(std::launch::async, load_model, std::cref(line), cluster);
   while (loading.wait_for(std::chrono::milliseconds(20)) != std::future_status::ready) {
-    if (!signals.take_pending()) continue;
+    if (signals.count() == 0) continue;
+    // Loading cannot be interrupted, and nothing needs saving.
+    if (cluster != nullptr && signals.is_from_launcher()) cluster->fail("the launcher ended the job while it loaded");
     log::info("Stopped while loading");
-    std::_Exit(0);  // loading cannot be interrupted, and nothing needs saving
+    if (cluster != nullptr) cluster->quit();
+    std::_Exit(0);
   }
   return loading.get();
 }
 
+// Ranks cannot go on without each other, so a failure of any ends them all. Until then, clients are told of it.
+void end_on_failure(MpiCluster* cluster, const Generator& generator, Server& server) {
+  if (cluster == nullptr) return;
+  const std::string failure = cluster->failure().value_or(generator.stats().failure);
+  if (failure.empty()) return;
+  server.fail(failure);
+  cluster->fail(failure);
+}
+
 }  // namespace
 
-int serve(const CommandLine& line) {
-  const StopSignals signals;
+int serve(const CommandLine& line, MpiCluster* cluster) {
+  StopSignals signals;
+  cluster::greet_parent();
   std::signal(SIGPIPE, SIG_IGN);  // a closed log must not stop the server
   raise_file_limit();
   const auto trace = start_trace(line);
 
   const std::string& host = line.serve.listen.host;
   Server server(line.serve.listen);
-  ServedModel model = load_unless_stopped(line, signals);
+  ServedModel model = load_unless_stopped(line, cluster, signals);
   if (!model.text.tokenizer) log::warning("{}", model.text.why_no_tokenizer);
   if (!host.starts_with("127.") && host != "::1" && host != "localhost") {
     log::warning("Anyone who can reach {} can use this server: it checks no key", host);
@@ -71,13 +64,21 @@ int serve(const CommandLine& line) {
   const std::string announcement = fmt::format(
       "Serving {}{} on {} at http://{}:{}", model.info().is_rehearsal ? "a rehearsal of " : "", model.names.front(),
       model.info().device_name, host.find(':') == std::string::npos ? host : "[" + host + "]", server.port());
+  const Generator& generator = *model.generator;
   server.attach(std::move(model));
   log::info("{}", announcement);
 
-  signals.wait();
-  log::info("Stopping: running requests have {} s to finish; a second signal ends them now",
-            line.serve.shutdown_seconds);
-  server.drain(std::chrono::duration<double>(line.serve.shutdown_seconds), [&] { return signals.take_pending(); });
+  while (signals.count(kPollPeriod) == 0) end_on_failure(cluster, generator, server);
+  double seconds = line.serve.shutdown_seconds;
+  if (cluster != nullptr && signals.is_from_launcher()) {
+    seconds = std::min(seconds, cluster::launchers_grace_seconds());
+    cluster->expect_death();
+  }
+  log::info("Stopping: running requests have {} s to finish; a second signal ends them now", seconds);
+  server.drain(std::chrono::duration<double>(seconds), [&] {
+    end_on_failure(cluster, generator, server);
+    return signals.count() > 1;
+  });
   return 0;
 }
 

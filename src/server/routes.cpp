@@ -18,6 +18,10 @@ constexpr auto kLoadLogPeriod = std::chrono::seconds(10);
 
 ApiError shutting_down() { return {503, "The server is shutting down; try another", "", "shutting_down"}; }
 
+ApiError engine_failed(std::string_view reason) {
+  return {503, fmt::format("The engine has failed, so restart the server: {}", reason), "", "engine_failed"};
+}
+
 }  // namespace
 
 struct Routes::Loaded {
@@ -41,6 +45,12 @@ void Routes::attach(ServedModel model) {
 
 void Routes::fail_running_requests() {
   if (is_loaded_) loaded_->runner.fail_all(shutting_down());
+}
+
+void Routes::fail(std::string reason) {
+  failure_ = std::move(reason);
+  has_failed_ = true;
+  if (is_loaded_) loaded_->runner.fail_all(engine_failed(failure_));
 }
 
 void Routes::handle(http::Request request, std::shared_ptr<http::Responder> responder) {
@@ -139,10 +149,11 @@ void Routes::detokenize(const Exchange& exchange) {
 }
 
 Routes::Loaded& Routes::ready() const {
+  if (has_failed_) throw engine_failed(failure_);
   if (is_draining_) throw shutting_down();
   if (!is_loaded_) throw ApiError(503, "The model is loading; try again soon", "", "loading");
   if (const std::string failure = loaded_->model.generator->stats().failure; !failure.empty()) {
-    throw ApiError(503, fmt::format("The engine has failed, so restart the server: {}", failure), "", "engine_failed");
+    throw engine_failed(failure);
   }
   return *loaded_;
 }

@@ -21,6 +21,8 @@ class Routes final : public http::Handler {
   void attach(ServedModel model);
   void refuse_new_requests() { is_draining_ = true; }
   void fail_running_requests();
+  // Once. Fails /health and every request, for a cause that the engine may be too stuck to see.
+  void fail(std::string reason);
 
   void handle(http::Request request, std::shared_ptr<http::Responder> responder) override;
   http::Response refusal(int status, std::string_view reason) const override;
@@ -52,6 +54,8 @@ class Routes final : public http::Handler {
   std::unique_ptr<Loaded> loaded_;
   std::atomic<bool> is_loaded_ = false;
   std::atomic<bool> is_draining_ = false;
+  std::string failure_;
+  std::atomic<bool> has_failed_ = false;
   // Apart, so that a short request never waits for a long prompt to be tokenised.
   WorkQueue short_bodies_{2};
   WorkQueue long_bodies_{2};

@@ -16,6 +16,7 @@ class Server {
 
   uint16_t port() const { return listener_.port(); }
   void attach(ServedModel model) { routes_.attach(std::move(model)); }
+  void fail(std::string reason) { routes_.fail(std::move(reason)); }
 
   // Refuses new requests, and waits for the others until `timeout` or until `is_urgent`. Those left get an error.
   void drain(std::chrono::duration<double> timeout, const std::function<bool()>& is_urgent);

@@ -11,7 +11,7 @@ ROWS = [
     ["server", "plan"],
     ["engine", "loadgen"],
     ["sched", "model"],
-    ["cache", "store", "backend/cpu", "backend/gpu"],
+    ["cache", "store", "cluster", "backend/cpu", "backend/gpu"],
     ["ops", "checkpoint", "text"],
     ["base"],
 ]

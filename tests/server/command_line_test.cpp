@@ -95,6 +95,15 @@ TEST(CommandLine, RunTakesItsPromptAfterTheModel) {
   EXPECT_EQ(parse("doctor").command, Command::kDoctor);
 }
 
+TEST(CommandLine, ParallelismHasTheSpellingsOfOtherEngines) {
+  for (const char* text : {"serve m -tp 8 -pp 2 -dcp 4", "serve m --tp 8 --pp-size 2 --dcp-size 4",
+                           "serve m --tp-size 8 --pipeline_parallel_size=2 --decode-context-parallel-size 4"}) {
+    const EngineOptions engine = parse(text).engine;
+    EXPECT_EQ(std::tuple(engine.tp_size, engine.pp_size, engine.dcp_size), std::tuple(8, 2, 4)) << text;
+  }
+  EXPECT_EQ(parse("serve m --rehearse --rehearse-link-gbps 195").engine.rehearsal.link_bits_per_second, 195e9);
+}
+
 TEST(CommandLine, KernelFlagsOfOtherEnginesAreIgnoredWithAWarning) {
   const CommandLine line =
       parse("serve --attention-backend fa3 m --trust-remote-code --page-size=64 --dp 1 --enable-torch-compile");
@@ -119,6 +128,12 @@ TEST(CommandLine, AnErrorIsOneLineThatNamesTheCause) {
       {"serve m --kv-cache-dtype fp8_e5m2", "fp8_e4m3"},
       {"serve m --rehearse=false", "rehearse"},
       {"serve m --dp-size 2", "one server for each replica"},
+      {"serve m --nnodes 2", "mpirun --host"},
+      {"serve m --dist-init-addr node1:20000", "mpirun --host"},
+      {"serve m --pp-size 0", "--pp-size must be"},
+      {"serve m --tp-size 1024 --pp-size 2", "at most 1024 ranks"},
+      {"serve m --rehearse-link-gbps 195", "only with --rehearse"},
+      {"serve m --rehearse -pp 2 --rehearse-stage 2", "--rehearse-stage must be an integer from 0 to 1"},
       {"serve m --dtype", "--dtype needs a value"},
       {"serve m --reasoning-parser qwen3", "'qwen3' is not supported"},
       {"serve m --speculative-algorithm EAGLE", "DSPARK"},
@@ -149,7 +164,7 @@ TEST(CommandLine, EveryFlagIsDocumented) {
   const std::string page = read_file("docs/flags.md");
   CommandLine line;
   std::vector<std::string> names;
-  for (const auto group : {model_flags, device_flags, memory_flags, speculation_flags, serve_flags, run_flags}) {
+  for (const auto group : {model_flags, device_flags, rank_flags, memory_flags, speculation_flags, serve_flags, run_flags}) {
     for (const Flag& flag : group(line)) names.emplace_back(flag.name);
   }
   for (const OtherFlag& flag : other_engines_flags()) {

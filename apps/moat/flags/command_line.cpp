@@ -16,6 +16,7 @@ namespace {
 
 constexpr const char* kServeExamples = R"(Examples:
   moat serve models/k3-nano --speculative-draft-model-path models/k3-nano-dspark
+  moat serve DIR --tp-size 8                # eight GPUs of this node
   moat serve DIR --tp-size 8 --rehearse     # one rank of eight; DIR needs only config.json
 
 The common flags of SGLang and vLLM also work, or say what to write instead.)";
@@ -29,7 +30,8 @@ Answers go to standard output; reasoning and speed go to standard error.)";
 
 constexpr const char* kDoctorExamples = R"(Examples:
   moat doctor
-  moat doctor models/k3-nano --device cpu)";
+  moat doctor models/k3-nano --device cpu
+  moat doctor --tp-size 8                   # also times the collectives)";
 
 constexpr const char* kExamples = R"(Examples:
   moat serve models/k3-nano
@@ -45,6 +47,7 @@ class Subcommand {
     app_->add_option(words_name, words_)->type_name("");
     add("Model", model_flags(line));
     add("Device", device_flags(line));
+    add("Parallelism", rank_flags(line));
     add("Memory and batching", memory_flags(line));
     add("Speculation", speculation_flags(line));
   }

@@ -21,6 +21,12 @@ struct DeviceOptions {
   KernelChoice kernels = KernelChoice::kBest;
 };
 
+struct RankOptions {
+  double stall_seconds = 30;
+  bool shares_gpus = false;
+  bool uses_peer_memory = true;
+};
+
 struct ServeOptions {
   http::ListenOptions listen;
   std::vector<std::string> model_names;
@@ -40,6 +46,7 @@ struct CommandLine {
   std::vector<std::string> warnings;
   log::Level log_level = log::Level::kInfo;
   DeviceOptions device;
+  RankOptions ranks;
   EngineOptions engine;
   ServeOptions serve;
   RunOptions run;

@@ -5,7 +5,6 @@ namespace {
 
 constexpr int32_t kMaxRunning = 4096;
 constexpr int32_t kMaxThreads = 4096;
-constexpr int32_t kMaxRanks = 1024;
 constexpr int64_t kMaxCacheTokens = int64_t{1} << 30;
 
 }  // namespace
@@ -20,10 +19,6 @@ std::vector<Flag> model_flags(CommandLine& line) {
          engine.dummy_weights =
              value.one_of<bool>({{"auto", false}, {"safetensors", false}, {"fastsafetensors", false}, {"dummy", true}});
        }},
-      {"--tp-size", "N", "Tensor-parallel ranks",
-       [&](const FlagValue& value) { engine.tp_size = static_cast<int32_t>(value.count(kMaxRanks)); }},
-      {"--rehearse", nullptr, "Run one rank alone with random weights, to measure speed",
-       [&](const FlagValue&) { engine.rehearse = true; }},
       {"--log-level", "LEVEL", "debug, info, warning or error",
        [&](const FlagValue& value) {
          using enum log::Level;
@@ -41,7 +36,7 @@ std::vector<Flag> device_flags(CommandLine& line) {
          using enum DeviceChoice;
          device.device = value.one_of<DeviceChoice>({{"auto", kAuto}, {"cpu", kCpu}, {"cuda", kCuda}, {"hip", kHip}});
        }},
-      {"--threads", "N", "CPU threads; every core by default",
+      {"--threads", "N", "CPU threads of each rank; its share of the cores by default",
        [&](const FlagValue& value) { device.threads = static_cast<int32_t>(value.integer(0, kMaxThreads)); }},
       {"--kernels", "NAME", "GPU kernels: best (the default), mma or portable",
        [&](const FlagValue& value) {

@@ -19,6 +19,7 @@ struct Flag {
 // The flags of each group write to `line`, which must outlive them.
 std::vector<Flag> model_flags(CommandLine& line);
 std::vector<Flag> device_flags(CommandLine& line);
+std::vector<Flag> rank_flags(CommandLine& line);
 std::vector<Flag> memory_flags(CommandLine& line);
 std::vector<Flag> speculation_flags(CommandLine& line);
 std::vector<Flag> serve_flags(CommandLine& line);

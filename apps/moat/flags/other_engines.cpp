@@ -12,11 +12,17 @@ using enum OtherFlag::Treatment;
 constexpr bool kValue = true;
 constexpr bool kSwitch = false;
 constexpr std::string_view kOwnKernels = "moat picks its own kernels";
-constexpr std::string_view kOneDevice = "this build runs on one device; --tp-size N --rehearse times one rank of N";
+constexpr std::string_view kUseMpirun =
+    "leave it out, and start every node's ranks with one command, as in 'mpirun --host node1:8,node2:8 --bind-to none "
+    "moat serve DIR --tp-size 16'";
+constexpr std::string_view kSlicedExperts = "leave it out, since --tp-size gives every rank a slice of each expert";
 
 constexpr OtherFlag kFlags[] = {
     {"--model", kValue, kRenamed, "--model-path"},
     {"--tensor-parallel-size --tp -tp", kValue, kRenamed, "--tp-size"},
+    {"--pipeline-parallel-size --pp -pp", kValue, kRenamed, "--pp-size"},
+    {"--decode-context-parallel-size --dcp -dcp", kValue, kRenamed, "--dcp-size"},
+    {"--watchdog-timeout", kValue, kRenamed, "--stall-timeout"},
     {"--max-model-len", kValue, kRenamed, "--context-length"},
     {"--max-num-seqs", kValue, kRenamed, "--max-running-requests"},
     {"--max-num-batched-tokens", kValue, kRenamed, "--chunked-prefill-size"},
@@ -38,8 +44,7 @@ constexpr OtherFlag kFlags[] = {
      kOwnKernels},
     {"--moe-runner-backend --moe-a2a-backend --moe-backend --all2all-backend", kValue, kIgnored, kOwnKernels},
     {"--compilation-config --cuda-graph-max-bs --max-cudagraph-capture-size", kValue, kIgnored, kOwnKernels},
-    {"--enable-torch-compile --disable-custom-all-reduce --enable-symm-mem --enable-p2p-check", kSwitch, kIgnored,
-     kOwnKernels},
+    {"--enable-torch-compile --enable-symm-mem --enable-p2p-check", kSwitch, kIgnored, kOwnKernels},
     {"--enable-flashinfer-allreduce-fusion --disable-flashinfer-autotune --no-enable-flashinfer-autotune", kSwitch,
      kIgnored, kOwnKernels},
     {"--page-size --block-size", kValue, kIgnored, "a page holds 64 tokens", "64"},
@@ -47,8 +52,8 @@ constexpr OtherFlag kFlags[] = {
      "moat divides memory between pages and states itself"},
     {"--max-prefill-tokens", kValue, kIgnored, "--chunked-prefill-size bounds a step"},
     {"--speculative-num-steps", kValue, kIgnored, "a draft proposes its block in one pass", "1"},
-    {"--model-loader-extra-config --watchdog-timeout --dist-timeout --tokenizer-worker-num --api-server-count", kValue,
-     kIgnored, "it tunes a part that moat does not have"},
+    {"--model-loader-extra-config --dist-timeout --tokenizer-worker-num --api-server-count", kValue, kIgnored,
+     "it tunes a part that moat does not have"},
     {"--schedule-policy --scheduling-policy", kValue, kIgnored, "requests start in order of arrival", "fcfs"},
     {"--skip-server-warmup --disable-overlap-schedule --disable-log-stats", kSwitch, kIgnored,
      "it cannot be turned off"},
@@ -65,11 +70,13 @@ constexpr OtherFlag kFlags[] = {
      "mxfp4 compressed-tensors"},
     {"--tokenizer --tokenizer-path --chat-template", kValue, kRefused,
      "the tokenizer and chat format come from the model's folder"},
-    {"--pp-size --pipeline-parallel-size -pp --ep-size --ep --expert-parallel-size --nnodes", kValue, kRefused,
-     kOneDevice, "1"},
-    {"--enable-expert-parallel --enable-dp-attention", kSwitch, kRefused, kOneDevice},
-    {"--node-rank", kValue, kRefused, kOneDevice, "0"},
-    {"--dist-init-addr --master-addr --master-port --distributed-executor-backend", kValue, kRefused, kOneDevice},
+    {"--ep-size --ep --expert-parallel-size", kValue, kRefused, kSlicedExperts, "1"},
+    {"--enable-expert-parallel --enable-dp-attention", kSwitch, kRefused, kSlicedExperts},
+    {"--nnodes", kValue, kRefused, kUseMpirun, "1"},
+    {"--node-rank", kValue, kRefused, kUseMpirun, "0"},
+    {"--dist-init-addr --nccl-init-addr --master-addr --master-port", kValue, kRefused, kUseMpirun},
+    {"--distributed-executor-backend", kValue, kRefused, kUseMpirun, "mp"},
+    {"--headless", kSwitch, kRefused, kUseMpirun},
     {"--dp-size --dp --data-parallel-size -dp", kValue, kRefused,
      "start one server for each replica, behind a load balancer", "1"},
     {"--speculative-eagle-topk", kValue, kRefused, "leave it out, since proposals form a chain", "1"},

@@ -3,8 +3,8 @@ if(NOT MOAT_HAS_CUDA)
   return()
 endif()
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp portable/*.cpp cuda/*.cpp)
-file(GLOB kernels CONFIGURE_DEPENDS portable/*.cu cuda/*.cu)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp portable/*.cpp cuda/*.cpp collectives/*.cpp)
+file(GLOB kernels CONFIGURE_DEPENDS portable/*.cu cuda/*.cu collectives/*.cu)
 set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS "${MOAT_GENCODE}")
 add_library(moat_gpu STATIC ${sources} ${kernels})
 
