@@ -9,40 +9,15 @@
 namespace moat {
 namespace {
 
+using test::gap_to_prefill;
 using test::generate;
+using test::kRoundingNats;
 using test::make_gpu_like_backend;
+using test::mean_gap;
 using test::nano_options;
+using test::sampled_request;
+using test::score_prompt;
 using test::text_request;
-
-// Two ways of rounding to bf16 differ by about 0.01 on k3-nano, and a wrong state by over 1.
-constexpr double kRoundingNats = 0.05;
-
-double mean_gap(std::span<const TokenScore> left, std::span<const TokenScore> right) {
-  EXPECT_EQ(left.size(), right.size());
-  double sum = 0;
-  for (size_t i = 0; i < std::min(left.size(), right.size()); ++i) sum += std::abs(left[i].logprob - right[i].logprob);
-  return sum / static_cast<double>(left.size());
-}
-
-std::vector<TokenScore> score_prompt(Generator& engine, std::vector<TokenId> prompt) {
-  return generate(engine, {.prompt = std::move(prompt), .sampler = {.top_logprobs = 1}, .scores_prompt = true})
-      .prompt_scores;
-}
-
-// How far an output's log-probabilities are from those that a cold prefill gives the same tokens.
-double gap_to_prefill(Generator& engine, const Request& request, const Update& output) {
-  std::vector<TokenId> tokens = request.prompt;
-  tokens.insert(tokens.end(), output.tokens.begin(), output.tokens.end());
-  const std::vector<TokenScore> scores = score_prompt(engine, tokens);
-  return mean_gap(std::span(scores).last(output.tokens.size()), output.scores);
-}
-
-Request sampled_request(int32_t prompt_tokens, int32_t max_tokens, int32_t excerpt) {
-  Request request = text_request(prompt_tokens, max_tokens, excerpt);
-  request.sampler.temperature = 1;
-  request.sampler.seed = excerpt;
-  return request;
-}
 
 TEST(Generation, EveryChunkSizeGivesTheSameScores) {
   EngineOptions options = nano_options();

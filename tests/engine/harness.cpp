@@ -1,5 +1,6 @@
 #include "engine/harness.h"
 
+#include <cmath>
 #include <cstring>
 #include <latch>
 
@@ -82,6 +83,32 @@ std::vector<Update> generate(Generator& engine, const std::vector<Request>& requ
   }
   unfinished->wait();
   return wholes;
+}
+
+double mean_gap(std::span<const TokenScore> left, std::span<const TokenScore> right) {
+  if (left.size() != right.size()) return INFINITY;
+  double sum = 0;
+  for (size_t i = 0; i < left.size(); ++i) sum += std::abs(left[i].logprob - right[i].logprob);
+  return sum / static_cast<double>(left.size());
+}
+
+std::vector<TokenScore> score_prompt(Generator& engine, std::vector<TokenId> prompt) {
+  return generate(engine, {.prompt = std::move(prompt), .sampler = {.top_logprobs = 1}, .scores_prompt = true})
+      .prompt_scores;
+}
+
+double gap_to_prefill(Generator& engine, const Request& request, const Update& output) {
+  std::vector<TokenId> tokens = request.prompt;
+  tokens.insert(tokens.end(), output.tokens.begin(), output.tokens.end());
+  const std::vector<TokenScore> scores = score_prompt(engine, tokens);
+  return mean_gap(std::span(scores).last(output.tokens.size()), output.scores);
+}
+
+Request sampled_request(int32_t prompt_tokens, int32_t max_tokens, int32_t excerpt) {
+  Request request = text_request(prompt_tokens, max_tokens, excerpt);
+  request.sampler.temperature = 1;
+  request.sampler.seed = excerpt;
+  return request;
 }
 
 }  // namespace moat::test

@@ -13,9 +13,18 @@ EngineOptions nano_options();
 
 // Greedy unless changed, with log-probabilities.
 Request text_request(int32_t prompt_tokens, int32_t max_tokens, int32_t excerpt = 0);
+Request sampled_request(int32_t prompt_tokens, int32_t max_tokens, int32_t excerpt);
 
 // Submits them together, and joins each one's updates.
 std::vector<Update> generate(Generator& engine, const std::vector<Request>& requests);
 inline Update generate(Generator& engine, const Request& request) { return generate(engine, std::vector{request})[0]; }
+
+// Two ways of rounding to bf16 differ by about 0.01 on k3-nano, and a wrong state by over 1.
+inline constexpr double kRoundingNats = 0.05;
+
+double mean_gap(std::span<const TokenScore> left, std::span<const TokenScore> right);
+std::vector<TokenScore> score_prompt(Generator& engine, std::vector<TokenId> prompt);
+// How far an output's log-probabilities are from those that a cold prefill gives the same tokens.
+double gap_to_prefill(Generator& engine, const Request& request, const Update& output);
 
 }  // namespace moat::test
