@@ -20,6 +20,7 @@ namespace {
 using namespace probe;
 
 constexpr int64_t kUncachedBytes = 512 * kMiB;
+constexpr int64_t kPartBytes = 16 * kMiB;  // what each thread reads in one timing
 constexpr double kMaxCopies = 256;
 constexpr double kSecondsPerRow = 0.4;
 
@@ -35,11 +36,8 @@ double seconds_per_call(int copies, const std::function<void(int copy)>& call) {
   return times[times.size() / 10];
 }
 
-double read_bytes_per_second(Device& device, int threads) {
-  constexpr int64_t kPartBytes = 16 * kMiB;
-  const int copies = static_cast<int>(ceil_div(kUncachedBytes, kPartBytes * threads));
-  const Buffer memory = device.allocate(copies * threads * kPartBytes);
-  device.fill(memory.data(), memory.bytes(), std::byte{1});
+double read_bytes_per_second(const Buffer& memory, int threads) {
+  const auto copies = static_cast<int>(memory.bytes() / kPartBytes / threads);
   const cpu::Kernels kernels = cpu::supported_kernels().front();
   cpu::ThreadPool pool(threads);
   const auto read = [&](int copy) {
@@ -77,8 +75,9 @@ std::vector<Case> all_rows() {
 
 void run(int threads, std::string_view filter) {
   Backend backend = make_cpu_backend(threads);
-  const double read_rate = read_bytes_per_second(*backend.device, threads);
-  fmt::print("{} reads {:.1f} GB/s\n", backend.device->info().name, read_rate / 1e9);
+  const Buffer memory = backend.device->allocate(round_up(kUncachedBytes, kPartBytes * threads));
+  backend.device->fill(memory.data(), memory.bytes(), std::byte{1});
+  fmt::print("{}\n", backend.device->info().name);
   fmt::print("{:>12} {:>8} {:>8} {:>8}  op/shape\n", "time, us", "GB/s", "of read", "GFLOP/s");
   for (const Case& subject : all_rows()) {
     if (subject.name.find(filter) == std::string::npos) continue;
@@ -87,6 +86,8 @@ void run(int threads, std::string_view filter) {
     const int copies = streams ? static_cast<int>(std::min(std::ceil(kUncachedBytes / subject.bytes), kMaxCopies)) : 1;
     Trial trial(subject, backend, copies);
     const double seconds = seconds_per_call(copies, [&](int copy) { trial.run(copy); });
+    // Measured again for each row, since it drifts on a shared machine.
+    const double read_rate = read_bytes_per_second(memory, threads);
     fmt::print("{:12.1f} {:8.1f} {:7.0f}% {:8.1f}  {}\n", seconds * 1e6, subject.bytes / seconds / 1e9,
                100 * subject.bytes / seconds / read_rate, subject.flops / seconds / 1e9, subject.name);
   }

@@ -19,11 +19,12 @@ TEST(CpuBackend, RefusesBadSettings) {
 
 TEST(CpuBackend, GivesARowOfAProductTheSameBitsInAnyBatch) {
   constexpr int32_t kRows = 23;
+  constexpr int32_t kOutputs = 250;
   const auto set_up = [](Fixture& fixture) -> probe::Run {
     const LinearArgs whole{.input = fixture.input(kRows, 328),
-                           .weight = fixture.weights(50, 328),
-                           .out_f32 = fixture.blank<float>(kRows, 50)};
-    const Matrix<float> singly = fixture.blank<float>(kRows, 50);
+                           .weight = fixture.weights(kOutputs, 328),
+                           .out_f32 = fixture.blank<float>(kRows, kOutputs)};
+    const Matrix<float> singly = fixture.blank<float>(kRows, kOutputs);
     fixture.verify_same_bits("out", singly, whole.out_f32);
     return [=](Ops& ops) {
       ops.linear(whole);

@@ -17,8 +17,8 @@ struct QuerySet {
 };
 
 struct Query {
-  const Bf16 *values = nullptr;
-  int32_t visible_tokens = 0; // no fewer than the query before it
+  const Bf16* values = nullptr;
+  int32_t visible_tokens = 0;  // no fewer than the query before it
 };
 
 struct KeyPage {
@@ -27,34 +27,30 @@ struct KeyPage {
 };
 
 class AttentionForm {
-public:
+ public:
   AttentionForm(int32_t key_width, int32_t value_width, float score_scale)
       : key_dim(key_width), value_dim(value_width), scale(score_scale) {}
   virtual ~AttentionForm() = default;
 
   virtual int32_t set_count() const = 0;
   virtual QuerySet set(int32_t index) const = 0;
-  virtual Query query(const QuerySet &set, int32_t index) const = 0;
+  virtual Query query(const QuerySet& set, int32_t index) const = 0;
   // `first` is a multiple of kPageTokens. `room` holds a page of keys, for a
   // form that must assemble them.
-  virtual KeyPage page(const QuerySet &set, int32_t first, int32_t tokens,
-                       Bf16 *room) const = 0;
+  virtual KeyPage page(const QuerySet& set, int32_t first, int32_t tokens, Bf16* room) const = 0;
   // A query that sees nothing has zeros, and a log-sum-exp of minus infinity.
   // The form may change `result`.
-  virtual void finish(const QuerySet &set, int32_t index, float *result,
-                      float log_sum_exp) const = 0;
+  virtual void finish(const QuerySet& set, int32_t index, float* result, float log_sum_exp) const = 0;
 
-  const int32_t key_dim;   // at most kMlaCacheDim
-  const int32_t value_dim; // at most kMlaLatentDim
+  const int32_t key_dim;    // at most kMlaCacheDim
+  const int32_t value_dim;  // at most kMlaLatentDim
   const float scale;
 };
 
-void attend(const Kernels &kernels, ThreadPool &pool, const AttentionForm &form,
-            Arena arena);
+void attend(const Kernels& kernels, ThreadPool& pool, const AttentionForm& form, Arena arena);
 
 // Merges the result of attention over other tokens into `result`, and returns
 // the log-sum-exp of both.
-float merge_attention(std::span<float> result, float log_sum_exp,
-                      const float *other, float other_log_sum_exp);
+float merge_attention(std::span<float> result, float log_sum_exp, const float* other, float other_log_sum_exp);
 
-} // namespace moat::cpu
+}  // namespace moat::cpu

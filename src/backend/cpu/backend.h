@@ -15,4 +15,4 @@ Backend make_cpu_backend(int threads, std::string_view instruction_set = {});
 // Those that this processor runs, best first.
 std::vector<std::string_view> cpu_instruction_sets();
 
-} // namespace moat
+}  // namespace moat

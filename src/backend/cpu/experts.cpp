@@ -21,113 +21,83 @@ struct Group {
 
 // For some of an op's rows, as many as scratch memory holds.
 class ExpertsPass {
-public:
-  ExpertsPass(const Kernels &kernels, ThreadPool &pool, const ExpertsArgs &args,
-              Arena arena)
+ public:
+  ExpertsPass(const Kernels& kernels, ThreadPool& pool, const ExpertsArgs& args, Arena arena)
       : kernels_(kernels), pool_(pool), args_(args), shape_(args.shape) {
     const int32_t choices = args.ids.rows * args.ids.cols;
     places_ = arena.take_matrix<int32_t>(args.ids.rows, args.ids.cols);
     groups_ = arena.take<Group>(choices);
-    inputs_ = arena.take<const std::byte *>(choices);
-    inner_rows_ = arena.take<const std::byte *>(choices);
-    inner_ = arena.take_matrix<std::byte>(
-        choices, kernels.prepared_row_bytes(shape_.inner));
+    inputs_ = arena.take<const std::byte*>(choices);
+    inner_rows_ = arena.take<const std::byte*>(choices);
+    inner_ = arena.take_matrix<std::byte>(choices, kernels.prepared_row_bytes(shape_.inner));
     outputs_ = arena.take_matrix<Bf16>(choices, shape_.width);
     sort_choices(prepare_rows(kernels, pool, args.input, arena));
   }
 
-  static int64_t bytes_per_row(const Kernels &kernels,
-                               const ExpertsArgs &args) {
-    constexpr int64_t kListBytes =
-        sizeof(int32_t) + sizeof(Group) + 2 * sizeof(void *);
-    return kernels.prepared_row_bytes(args.shape.width) +
-           int64_t{sizeof(void *)} +
-           args.ids.cols *
-               (kListBytes + kernels.prepared_row_bytes(args.shape.inner) +
-                2 * args.shape.width);
+  static int64_t bytes_per_row(const Kernels& kernels, const ExpertsArgs& args) {
+    constexpr int64_t kListBytes = sizeof(int32_t) + sizeof(Group) + 2 * sizeof(void*);
+    return kernels.prepared_row_bytes(args.shape.width) + int64_t{sizeof(void*)} +
+           args.ids.cols * (kListBytes + kernels.prepared_row_bytes(args.shape.inner) + 2 * args.shape.width);
   }
 
   void run() const {
-    const double bytes =
-        static_cast<double>(shape_.matrix_bytes()) * group_count_;
-    const double flops =
-        2.0 * static_cast<double>(shape_.matrix_values()) * choice_count_;
+    const double bytes = static_cast<double>(shape_.matrix_bytes()) * group_count_;
+    const double flops = 2.0 * static_cast<double>(shape_.matrix_values()) * choice_count_;
     const int32_t inner_tasks = shape_.inner / kTaskColumns;
     pool_.for_each(group_count_ * inner_tasks, {2 * bytes, 2 * flops},
-                   [&](int32_t task) {
-                     make_inner(groups_[task / inner_tasks],
-                                task % inner_tasks * kTaskColumns);
-                   });
+                   [&](int32_t task) { make_inner(groups_[task / inner_tasks], task % inner_tasks * kTaskColumns); });
     const int32_t down_tasks = ceil_div(shape_.width, kDownColumns);
     pool_.for_each(group_count_ * down_tasks, {bytes, flops},
-                   [&](int32_t task) {
-                     make_output(groups_[task / down_tasks],
-                                 task % down_tasks * kDownColumns);
-                   });
-    pool_.for_each(args_.out.rows,
-                   {.bytes = 2.0 * choice_count_ * shape_.width},
+                   [&](int32_t task) { make_output(groups_[task / down_tasks], task % down_tasks * kDownColumns); });
+    pool_.for_each(args_.out.rows, {.bytes = 2.0 * choice_count_ * shape_.width},
                    [&](int32_t row) { sum_outputs(row); });
   }
 
-private:
+ private:
   void sort_choices(PreparedRows rows) {
     std::array<int32_t, kMaxExperts> next{};
     for (int32_t row = 0; row < args_.ids.rows; ++row) {
       for (const int32_t id : std::span(args_.ids.row(row), args_.ids.cols)) {
-        if (id != kNone)
-          ++next[id];
+        if (id != kNone) ++next[id];
       }
     }
-    const int32_t most_rows =
-        task_rows(kernels_, std::max(shape_.width, shape_.inner));
+    const int32_t most_rows = task_rows(kernels_, std::max(shape_.width, shape_.inner));
     for (int32_t expert = 0; expert < args_.expert_count; ++expert) {
       const int32_t count = std::exchange(next[expert], choice_count_);
       for (int32_t done = 0; done < count; done += most_rows) {
-        groups_[group_count_++] = {expert, choice_count_ + done,
-                                   std::min(most_rows, count - done)};
+        groups_[group_count_++] = {expert, choice_count_ + done, std::min(most_rows, count - done)};
       }
       choice_count_ += count;
     }
     for (int32_t row = 0; row < args_.ids.rows; ++row) {
       for (int32_t i = 0; i < args_.ids.cols; ++i) {
         const int32_t id = args_.ids.at(row, i);
-        const int32_t place = places_.at(row, i) =
-            id == kNone ? kNone : next[id]++;
-        if (place == kNone)
-          continue;
+        const int32_t place = places_.at(row, i) = id == kNone ? kNone : next[id]++;
+        if (place == kNone) continue;
         inputs_[place] = rows[row];
         inner_rows_[place] = inner_.row(place);
       }
     }
   }
 
-  void multiply(const Group &group, Part part, int32_t first_column,
-                Matrix<float> sums) const {
-    const PreparedRows inputs(
-        (part == kDown ? inner_rows_ : inputs_) + group.first, group.count);
+  void multiply(const Group& group, Part part, int32_t first_column, Matrix<float> sums) const {
+    const PreparedRows inputs((part == kDown ? inner_rows_ : inputs_) + group.first, group.count);
     const int32_t cols = part == kDown ? shape_.inner : shape_.width;
-    const std::byte *expert = args_.experts[group.expert];
-    const std::byte *values = expert + part * shape_.matrix_bytes();
+    const std::byte* expert = args_.experts[group.expert];
+    const std::byte* values = expert + part * shape_.matrix_bytes();
     if (shape_.format == ExpertFormat::kBf16) {
-      const Matrix<const Bf16> weight{
-          .data = reinterpret_cast<const Bf16 *>(values),
-          .cols = cols,
-          .stride = cols};
-      kernels_.multiply(inputs, weight.row_range(first_column, sums.cols),
-                        sums);
+      const Matrix<const Bf16> weight{.data = reinterpret_cast<const Bf16*>(values), .cols = cols, .stride = cols};
+      kernels_.multiply(inputs, weight.row_range(first_column, sums.cols), sums);
     } else {
-      const std::byte *scales =
-          expert + 3 * shape_.matrix_bytes() + part * shape_.scale_bytes();
-      const Mxfp4Matrix weight{
-          .codes = reinterpret_cast<const uint16_t *>(values),
-          .scales = reinterpret_cast<const uint8_t *>(scales),
-          .cols = cols};
-      kernels_.multiply_mxfp4(inputs, weight.row_range(first_column, sums.cols),
-                              sums);
+      const std::byte* scales = expert + 3 * shape_.matrix_bytes() + part * shape_.scale_bytes();
+      const Mxfp4Matrix weight{.codes = reinterpret_cast<const uint16_t*>(values),
+                               .scales = reinterpret_cast<const uint8_t*>(scales),
+                               .cols = cols};
+      kernels_.multiply_mxfp4(inputs, weight.row_range(first_column, sums.cols), sums);
     }
   }
 
-  void make_inner(const Group &group, int32_t first_column) const {
+  void make_inner(const Group& group, int32_t first_column) const {
     TaskSums<kTaskColumns> gate_room;
     TaskSums<kTaskColumns> up_room;
     const Matrix<float> gates = gate_room.matrix(group.count);
@@ -136,26 +106,20 @@ private:
     multiply(group, kUp, first_column, ups);
     for (int32_t i = 0; i < group.count; ++i) {
       Bf16 rounded[kTaskColumns];
-      kernels_.activate(args_.activation, gates.row(i), ups.row(i),
-                        kTaskColumns);
+      kernels_.activate(args_.activation, gates.row(i), ups.row(i), kTaskColumns);
       kernels_.narrow(gates.row(i), kTaskColumns, rounded);
-      kernels_.prepare(
-          rounded, kTaskColumns,
-          &inner_.at(group.first + i,
-                     first_column * kernels_.prepared_value_bytes));
+      kernels_.prepare(rounded, kTaskColumns,
+                       &inner_.at(group.first + i, first_column * kernels_.prepared_value_bytes));
     }
   }
 
-  void make_output(const Group &group, int32_t first_column) const {
+  void make_output(const Group& group, int32_t first_column) const {
     TaskSums<kDownColumns> room;
     const Matrix<float> sums =
-        room.matrix(group.count)
-            .column_range(0,
-                          std::min(kDownColumns, shape_.width - first_column));
+        room.matrix(group.count).column_range(0, std::min(kDownColumns, shape_.width - first_column));
     multiply(group, kDown, first_column, sums);
     for (int32_t i = 0; i < group.count; ++i) {
-      kernels_.narrow(sums.row(i), sums.cols,
-                      &outputs_.at(group.first + i, first_column));
+      kernels_.narrow(sums.row(i), sums.cols, &outputs_.at(group.first + i, first_column));
     }
   }
 
@@ -167,65 +131,55 @@ private:
       std::fill_n(sums, count, 0.0F);
       for (int32_t i = 0; i < places_.cols; ++i) {
         const int32_t place = places_.at(row, i);
-        if (place != kNone)
-          kernels_.add_scaled(args_.weights.at(row, i),
-                              &outputs_.at(place, first), count, sums);
+        if (place != kNone) kernels_.add_scaled(args_.weights.at(row, i), &outputs_.at(place, first), count, sums);
       }
       kernels_.narrow(sums, count, &args_.out.at(row, first));
     }
   }
 
-  const Kernels &kernels_;
-  ThreadPool &pool_;
-  const ExpertsArgs &args_;
-  const ExpertShape &shape_;
-  Matrix<int32_t>
-      places_; // of each choice, in sorted order, which the lists below follow
-  Group *groups_;
-  const std::byte **inputs_;
-  const std::byte **inner_rows_;
+  const Kernels& kernels_;
+  ThreadPool& pool_;
+  const ExpertsArgs& args_;
+  const ExpertShape& shape_;
+  Matrix<int32_t> places_;  // of each choice, in sorted order, which the lists below follow
+  Group* groups_;
+  const std::byte** inputs_;
+  const std::byte** inner_rows_;
   Matrix<std::byte> inner_;
   Matrix<Bf16> outputs_;
   int32_t group_count_ = 0;
   int32_t choice_count_ = 0;
 };
 
-} // namespace
+}  // namespace
 
-void CpuOps::route(const RouteArgs &args) {
-  pool_.for_each(args.logits.rows,
-                 {.flops = 1000.0 * args.logits.rows * args.logits.cols},
-                 [&](int32_t row) {
-                   RouteArgs one = args;
-                   one.logits = args.logits.row_range(row, 1);
-                   one.rows = args.rows + row;
-                   one.ids = args.ids.row_range(row, 1);
-                   one.weights = args.weights.row_range(row, 1);
-                   reference::route(one);
-                 });
+void CpuOps::route(const RouteArgs& args) {
+  pool_.for_each(args.logits.rows, {.flops = 1000.0 * args.logits.rows * args.logits.cols}, [&](int32_t row) {
+    RouteArgs one = args;
+    one.logits = args.logits.row_range(row, 1);
+    one.rows = args.rows + row;
+    one.ids = args.ids.row_range(row, 1);
+    one.weights = args.weights.row_range(row, 1);
+    reference::route(one);
+  });
 }
 
-void CpuOps::pack_experts(const PackExpertsArgs &args) {
+void CpuOps::pack_experts(const PackExpertsArgs& args) {
   const int64_t bytes = args.shape.bytes();
-  pool_.for_each(
-      args.count, {.bytes = 4.0 * args.count * static_cast<double>(bytes)},
-      [&](int32_t i) {
-        if (args.shape.format == ExpertFormat::kBf16) {
-          std::copy_n(args.source + i * bytes, bytes, args.target + i * bytes);
-        } else {
-          pack_mxfp4_expert(args.shape, args.source + i * bytes,
-                            args.target + i * bytes);
-        }
-      });
+  pool_.for_each(args.count, {.bytes = 4.0 * args.count * static_cast<double>(bytes)}, [&](int32_t i) {
+    if (args.shape.format == ExpertFormat::kBf16) {
+      std::copy_n(args.source + i * bytes, bytes, args.target + i * bytes);
+    } else {
+      pack_mxfp4_expert(args.shape, args.source + i * bytes, args.target + i * bytes);
+    }
+  });
 }
 
-void CpuOps::experts(const ExpertsArgs &args) {
+void CpuOps::experts(const ExpertsArgs& args) {
   note("experts");
   constexpr int64_t kAlignmentSlack = 1024;
-  const int64_t fitting = (std::ssize(all_scratch()) - kAlignmentSlack) /
-                          ExpertsPass::bytes_per_row(kernels_, args);
-  const auto pass_rows = static_cast<int32_t>(
-      std::max<int64_t>(std::min<int64_t>(fitting, args.input.rows), 1));
+  const int64_t fitting = (std::ssize(all_scratch()) - kAlignmentSlack) / ExpertsPass::bytes_per_row(kernels_, args);
+  const auto pass_rows = static_cast<int32_t>(std::max<int64_t>(std::min<int64_t>(fitting, args.input.rows), 1));
   for (int32_t first = 0; first < args.input.rows; first += pass_rows) {
     const int32_t rows = std::min(pass_rows, args.input.rows - first);
     ExpertsArgs part = args;
@@ -237,4 +191,4 @@ void CpuOps::experts(const ExpertsArgs &args) {
   }
 }
 
-} // namespace moat::cpu
+}  // namespace moat::cpu

@@ -9,9 +9,7 @@
 // Highway compiles the rest of this file once for each target, so there are
 // few. The last two only stand in for its baseline, and get no kernels.
 #ifndef HWY_DISABLED_TARGETS
-#define HWY_DISABLED_TARGETS                                                   \
-  (~(HWY_AVX3 | HWY_AVX2 | HWY_SSE4 | HWY_NEON | (HWY_NEON << 1) |             \
-     HWY_EMU128 | HWY_SCALAR))
+#define HWY_DISABLED_TARGETS (~(HWY_AVX3 | HWY_AVX2 | HWY_SSE4 | HWY_NEON | (HWY_NEON << 1) | HWY_EMU128 | HWY_SCALAR))
 #endif
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backend/cpu/kernels.cpp"
@@ -34,7 +32,8 @@
 namespace moat::cpu::HWY_NAMESPACE {
 namespace {
 
-template <typename Dot> Kernels make_kernels(std::string_view name) {
+template <typename Dot>
+Kernels make_kernels(std::string_view name) {
   return {.name = name,
           .prepared_value_bytes = Dot::kPhases * sizeof(Bf16),
           .prepare = prepare<Dot>,
@@ -58,8 +57,8 @@ template <typename Dot> Kernels make_kernels(std::string_view name) {
           .first_lucky = first_lucky};
 }
 
-} // namespace
-} // namespace moat::cpu::HWY_NAMESPACE
+}  // namespace
+}  // namespace moat::cpu::HWY_NAMESPACE
 #endif
 
 #if HWY_ONCE
@@ -70,18 +69,15 @@ std::vector<Kernels> supported_kernels() {
   [[maybe_unused]] const int64_t targets = hwy::SupportedTargets();
 #if HWY_TARGETS & HWY_AVX3
   if ((targets & HWY_AVX3) != 0) {
-    if (__builtin_cpu_supports("avx512bf16"))
-      all.push_back(N_AVX3::make_kernels<N_AVX3::NativeDot>("avx512-bf16"));
+    if (__builtin_cpu_supports("avx512bf16")) all.push_back(N_AVX3::make_kernels<N_AVX3::NativeDot>("avx512-bf16"));
     all.push_back(N_AVX3::make_kernels<N_AVX3::WidenedDot>("avx512"));
   }
 #endif
 #if HWY_TARGETS & HWY_AVX2
-  if ((targets & HWY_AVX2) != 0)
-    all.push_back(N_AVX2::make_kernels<N_AVX2::WidenedDot>("avx2"));
+  if ((targets & HWY_AVX2) != 0) all.push_back(N_AVX2::make_kernels<N_AVX2::WidenedDot>("avx2"));
 #endif
 #if HWY_TARGETS & HWY_SSE4
-  if ((targets & HWY_SSE4) != 0)
-    all.push_back(N_SSE4::make_kernels<N_SSE4::WidenedDot>("sse4"));
+  if ((targets & HWY_SSE4) != 0) all.push_back(N_SSE4::make_kernels<N_SSE4::WidenedDot>("sse4"));
 #endif
 #if HWY_ARCH_ARM_A64
   all.push_back(HWY_NAMESPACE::make_kernels<HWY_NAMESPACE::WidenedDot>("neon"));
@@ -89,5 +85,5 @@ std::vector<Kernels> supported_kernels() {
   return all;
 }
 
-} // namespace moat::cpu
+}  // namespace moat::cpu
 #endif

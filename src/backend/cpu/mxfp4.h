@@ -13,8 +13,8 @@ namespace moat::cpu {
 inline constexpr int kQuadRows = 4;
 
 struct Mxfp4Matrix {
-  const uint16_t *codes = nullptr;
-  const uint8_t *scales = nullptr;
+  const uint16_t* codes = nullptr;
+  const uint8_t* scales = nullptr;
   int32_t rows = 0;
   int32_t cols = 0;
 
@@ -28,15 +28,14 @@ struct Mxfp4Matrix {
 // The 16 values that codes have under one scale, so that decoding is a shuffle.
 // Subnormal ones are zero.
 struct alignas(64) Mxfp4Table {
-  Bf16 values[16];
+  Bf16 values[32];  // twice over, for a shuffle that reads five bits
   uint8_t low_bytes[16];
   uint8_t high_bytes[16];
 };
 
-const std::array<Mxfp4Table, 256> &mxfp4_tables();
+const std::array<Mxfp4Table, 256>& mxfp4_tables();
 
 // `source` and `target` do not overlap.
-void pack_mxfp4_expert(const ExpertShape &shape, const std::byte *source,
-                       std::byte *target);
+void pack_mxfp4_expert(const ExpertShape& shape, const std::byte* source, std::byte* target);
 
-} // namespace moat::cpu
+}  // namespace moat::cpu

@@ -17,9 +17,7 @@ struct Work {
   double bytes = 0;
   double flops = 0;
 
-  double seconds() const {
-    return bytes / kThreadBytesPerSecond + flops / kThreadFlopsPerSecond;
-  }
+  double seconds() const { return bytes / kThreadBytesPerSecond + flops / kThreadFlopsPerSecond; }
 };
 
 // The caller and some workers. Each starts on its own run of a job's tasks, so
@@ -27,27 +25,25 @@ struct Work {
 // waits for a worker that has not begun a task, so one that has no processor
 // holds nothing up. Workers spin briefly between jobs, and then sleep.
 class ThreadPool {
-public:
+ public:
   explicit ThreadPool(int threads);
   ~ThreadPool();
-  ThreadPool(const ThreadPool &) = delete;
-  ThreadPool &operator=(const ThreadPool &) = delete;
+  ThreadPool(const ThreadPool&) = delete;
+  ThreadPool& operator=(const ThreadPool&) = delete;
 
   int threads() const { return static_cast<int>(runs_.size()); }
 
   // Calls task(0) to task(count - 1), which must not throw, and returns when
   // all are done.
   template <typename Task>
-  void for_each(int32_t count, Work work, const Task &task) {
-    run(count, work, {&task, [](const void *erased, int32_t index) {
-                        (*static_cast<const Task *>(erased))(index);
-                      }});
+  void for_each(int32_t count, Work work, const Task& task) {
+    run(count, work, {&task, [](const void* erased, int32_t index) { (*static_cast<const Task*>(erased))(index); }});
   }
 
-private:
+ private:
   struct Job {
-    const void *task = nullptr;
-    void (*call)(const void *task, int32_t index) = nullptr;
+    const void* task = nullptr;
+    void (*call)(const void* task, int32_t index) = nullptr;
   };
 
   struct alignas(64) Run {
@@ -73,4 +69,4 @@ private:
   std::vector<std::thread> workers_;
 };
 
-} // namespace moat::cpu
+}  // namespace moat::cpu
