@@ -4,14 +4,28 @@
 namespace moat::bench {
 
 std::vector<BenchRow> linear_rows() {
+  using probe::linear_case;
   std::vector<BenchRow> rows;
+  const auto add = [&](probe::Case subject, double target_microseconds = 0) {
+    rows.push_back({std::move(subject), target_microseconds, /*has_blas_peer=*/true});
+  };
   for (const int32_t count : {1, 8}) {
-    rows.push_back({probe::linear_case({count, kHidden, 6144}), 23});
-    rows.push_back({probe::linear_case({count, 1536, kHidden}), 7.5});
-    rows.push_back({probe::linear_case({count, kHidden, 1536}), 7.5});
-    rows.push_back({probe::linear_case({count, kHidden, 896}), 5.5});
+    add(linear_case({count, kHidden, 6144}), 23);
+    add(linear_case({count, 1536, kHidden}), 7.5);
+    add(linear_case({count, kHidden, 1536}), 7.5);
+    add(linear_case({count, kHidden, 896}), 5.5);
   }
-  rows.push_back({probe::linear_case({kPrefillRows, kHidden, 6144})});
+  for (const int32_t count : {32, 128}) {
+    add(linear_case({count, kHidden, 6288}));
+    add(linear_case({count, 1536, kHidden}));
+  }
+  for (const int32_t count : {1, 8, 32, 128}) {
+    add(probe::linears_case({{count, kHidden, 896, true}, {count, kHidden, 1536}, {count, kHidden, 448}}));
+    add(probe::glu_norm_linear_case({count, 768, 3584, 448, kHidden}));
+  }
+  add(linear_case({1, kHidden, 20'480, true}));
+  add(linear_case({1, 256, 163'840, true, true}));
+  rows.push_back({linear_case({kPrefillRows, kHidden, 6144})});
   return rows;
 }
 

@@ -5,6 +5,7 @@
 #include "backend/cpu/backend.h"
 #include "backend/gpu/backend.h"
 #include "base/error.h"
+#include "kernels/blas_peer.h"
 #include "kernels/ceilings.h"
 #include "kernels/rows.h"
 #include "kernels/timing.h"
@@ -72,10 +73,12 @@ class Bench {
   explicit Bench(const Options& options) : checks_(options.checks), tested_(make_cuda_backend(options.kernels)) {}
 
   void print_header() const {
-    fmt::print("{}: reads {:.2f} TB/s, multiplies {:.0f} TFLOP/s, launches in {:.2f} us; a fake collective adds {:.2f} us\n",
-               tested_.device->info().name, ceilings_.bytes_per_second / 1e12, ceilings_.flops_per_second / 1e12,
-               ceilings_.launch_seconds * 1e6, ceilings_.collective_overrun_seconds * 1e6);
-    fmt::print("{:>10} {:>10} {:>10}  {:<9} {:<56} kernel\n", "time, us", "floor", "target", "check", "op/shape");
+    fmt::print(
+        "{}: reads {:.2f} TB/s, multiplies {:.0f} TFLOP/s, launches in {:.2f} us; a fake collective adds {:.2f} us\n",
+        tested_.device->info().name, ceilings_.bytes_per_second / 1e12, ceilings_.flops_per_second / 1e12,
+        ceilings_.launch_seconds * 1e6, ceilings_.collective_overrun_seconds * 1e6);
+    fmt::print("{:>10} {:>10} {:>10} {:>10}  {:<9} {:<56} kernel\n", "time, us", "floor", "target", "cuBLASLt", "check",
+               "op/shape");
   }
 
   // Returns whether no fault was found.
@@ -88,11 +91,13 @@ class Bench {
     const double memory_seconds = subject.bytes / ceilings_.bytes_per_second;
     const double floor = std::max(memory_seconds, subject.flops / ceilings_.flops_per_second);
     // A target that memory bounds is eased on a card with slower memory, and never tightened.
-    const double slowdown = floor == memory_seconds ? std::max(1.0, kH200BytesPerSecond / ceilings_.bytes_per_second) : 1;
+    const double slowdown =
+        floor == memory_seconds ? std::max(1.0, kH200BytesPerSecond / ceilings_.bytes_per_second) : 1;
     const double target = row.target_microseconds * slowdown;
+    const std::string peer = row.has_blas_peer ? fmt::format("{:.2f}", seconds_per_run(subject, blas_) * 1e6) : "";
     const std::string_view verdict = fault ? "WRONG" : "ok";
-    fmt::print("{:10.2f} {:10.2f} {:>10}  {:<9} {:<56} {}\n", seconds * 1e6, floor * 1e6,
-               target > 0 ? fmt::format("{:.2f}", target) : "", checks ? verdict : "unchecked", subject.name,
+    fmt::print("{:10.2f} {:10.2f} {:>10} {:>10}  {:<9} {:<56} {}\n", seconds * 1e6, floor * 1e6,
+               target > 0 ? fmt::format("{:.2f}", target) : "", peer, checks ? verdict : "unchecked", subject.name,
                take_kernel_names(tested_));
     if (fault) fmt::print("  {}\n", *fault);
     std::fflush(stdout);
@@ -115,6 +120,7 @@ class Bench {
   Ceilings ceilings_ = measure_ceilings();
   Backend tested_;
   Backend portable_ = make_cuda_backend(GpuKernels::kPortable);
+  Backend blas_ = make_blas_peer();
   Backend cpu_ = make_cpu_backend(0);
 };
 

@@ -14,6 +14,7 @@ inline constexpr int32_t kPrefillRows = 8192;
 struct BenchRow {
   probe::Case subject;
   double target_microseconds = 0;  // on an H200; 0 for none
+  bool has_blas_peer = false;
 };
 
 std::vector<BenchRow> linear_rows();

@@ -143,7 +143,9 @@ Case experts_case(const ExpertsShape& shape) {
                               shape.expert.format == ExpertFormat::kBf16 ? "bf16" : "mxfp4",
                               shape.activation.is_capped() ? "" : "_silu", shape.skewed ? "_skewed" : "",
                               shape.padding_rows > 0 ? "_padded" : "", shape.far ? "_far" : "",
- shape.scale_shift > 0 ? "_large_scales" : shape.scale_shift < 0 ? "_small_scales" : ""),
+                              shape.scale_shift > 0   ? "_large_scales"
+                              : shape.scale_shift < 0 ? "_small_scales"
+                                                      : ""),
           .bytes = used * static_cast<double>(shape.expert.bytes()) + 4.0 * shape.rows * shape.expert.width,
           .flops = 6.0 * shape.rows * shape.chosen * static_cast<double>(shape.expert.matrix_values()),
           .scratch_bytes = experts_scratch_bytes(shape.expert, shape.rows, shape.chosen),

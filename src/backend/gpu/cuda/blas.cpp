@@ -101,7 +101,8 @@ class CublasLt final : public Blas {
 
  private:
   void check(cublasStatus_t status, std::string_view action) const {
-    if (status != CUBLAS_STATUS_SUCCESS) throw InternalError("cuBLASLt failed to {}: {}", action, api_.status_name(status));
+    if (status != CUBLAS_STATUS_SUCCESS)
+      throw InternalError("cuBLASLt failed to {}: {}", action, api_.status_name(status));
   }
 
   Plan& plan_for(const Problem& problem) {
@@ -114,8 +115,10 @@ class CublasLt final : public Blas {
     Plan plan{};
     const cublasOperation_t transposed = CUBLAS_OP_T;
     check(api_.init_product(&plan.product, sizeof plan.product, CUBLAS_COMPUTE_32F, CUDA_R_32F), "describe a product");
-    check(api_.set_product(&plan.product, CUBLASLT_MATMUL_DESC_TRANSA, &transposed, sizeof transposed), "describe a product");
-    const auto lay_out = [&](cublasLtMatrixLayoutOpaque_t& layout, cudaDataType type, int rows, int cols, int64_t stride) {
+    check(api_.set_product(&plan.product, CUBLASLT_MATMUL_DESC_TRANSA, &transposed, sizeof transposed),
+          "describe a product");
+    const auto lay_out = [&](cublasLtMatrixLayoutOpaque_t& layout, cudaDataType type, int rows, int cols,
+                             int64_t stride) {
       check(api_.init_layout(&layout, sizeof layout, type, cols, rows, stride), "describe a matrix");
     };
     lay_out(plan.weight, CUDA_R_16BF, problem.outputs, problem.inputs, problem.weight_stride);
@@ -137,8 +140,8 @@ class CublasLt final : public Blas {
 
     cublasLtMatmulHeuristicResult_t best{};
     int found = 0;
-    const cublasStatus_t status =
-        api_.choose(handle_, &plan.product, &plan.weight, &plan.input, &plan.out, &plan.out, &preference, 1, &best, &found);
+    const cublasStatus_t status = api_.choose(handle_, &plan.product, &plan.weight, &plan.input, &plan.out, &plan.out,
+                                              &preference, 1, &best, &found);
     if (status != CUBLAS_STATUS_NOT_SUPPORTED) check(status, "choose a kernel");
     if (found > 0) plan.algorithm = best.algo;
     return plan;
@@ -160,8 +163,10 @@ std::unique_ptr<Blas> open_blas(const Gpu& gpu) {
       return std::make_unique<CublasLt>(gpu, library);
     }
   }
-  log::warning("{} could not be loaded, so prompts and large batches will be slow: install it, or add its folder to "
-               "LD_LIBRARY_PATH", name);
+  log::warning(
+      "{} could not be loaded, so prompts and large batches will be slow: install it, or add its folder to "
+      "LD_LIBRARY_PATH",
+      name);
   return nullptr;
 }
 

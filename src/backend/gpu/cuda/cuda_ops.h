@@ -37,6 +37,9 @@ class CudaOps final : public PortableOps {
   void gqa_attend(const GqaAttendArgs& args) override;
 
  private:
+  // For products with few rows, whose weights lie back to back. Returns whether it took them.
+  bool try_streaming_linears(std::string_view op, std::span<const LinearArgs> products);
+
   bool use_sm90_;
   std::unique_ptr<Blas> blas_ = open_blas(gpu());
 };

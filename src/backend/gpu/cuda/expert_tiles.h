@@ -34,7 +34,7 @@ struct Bf16Tile {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const uint4 bits = registers[i / 2][i % 2][lane_index()];
-      uint32_t(&operand)[4] = out.registers[i / 2][i % 2];
+      uint32_t (&operand)[4] = out.registers[i / 2][i % 2];
       operand[0] = bits.x;
       operand[1] = bits.y;
       operand[2] = bits.z;
@@ -44,7 +44,9 @@ struct Bf16Tile {
   }
 };
 
-__device__ __forceinline__ uint32_t rotate_right(uint32_t bits, int count) { return bits >> count | bits << (32 - count); }
+__device__ __forceinline__ uint32_t rotate_right(uint32_t bits, int count) {
+  return bits >> count | bits << (32 - count);
+}
 
 // A code's sign in a bf16's sign, and its other three bits across the border of exponent and fraction, make its value
 // times 2^-126, subnormal codes included. One product then applies the scale. Both steps are exact.
@@ -61,13 +63,15 @@ struct Mxfp4Tile {
   static constexpr uint32_t kSpareBits = 0x001b001bU;
   static constexpr uint32_t kSpareMover = (1U << 3) + (1U << 8) + (1U << 14);
 
-  uint4 codes[kWarpSize];         // a word for each operand
+  uint4 codes[kWarpSize];          // a word for each operand
   uint32_t scales[kWarpSize / 4];  // the exponents for four rows
 
   // `pairs` has each register's two codes, as the checkpoint stores them.
   __device__ static uint32_t pack_codes(const uint32_t (&pairs)[4]) {
     const auto spread = [](uint32_t pair) { return (pair & 0xfU) | (pair & 0xf0U) << 12; };
-    const auto place = [&](uint32_t pair) { return (spread(pair) << 6 & 0x01c001c0U) | (spread(pair) << 12 & 0x80008000U); };
+    const auto place = [&](uint32_t pair) {
+      return (spread(pair) << 6 & 0x01c001c0U) | (spread(pair) << 12 & 0x80008000U);
+    };
     const uint32_t spare = (spread(pairs[3]) << 3 | spread(pairs[3]) >> 2) & kSpareBits;
     return place(pairs[0]) | rotate_right(place(pairs[1]), 32 - 3) | rotate_right(place(pairs[2]), 32 - 6) | spare;
   }
@@ -90,7 +94,7 @@ struct Mxfp4Tile {
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         const uint32_t word = words[pair][half];
-        uint32_t(&operand)[4] = out.registers[half][pair];
+        uint32_t (&operand)[4] = out.registers[half][pair];
         operand[0] = mul_bf16x2(word & kCodeBits, first);
         operand[1] = mul_bf16x2(rotate_right(word, 3) & kCodeBits, second);
         operand[2] = mul_bf16x2(rotate_right(word, 6) & kCodeBits, first);
@@ -155,7 +159,7 @@ __device__ __forceinline__ void store_activated(Bf16* row, int strip, const Acti
 }
 __device__ __forceinline__ void store_down(Bf16* row, int strip, float4 sums) {
   *reinterpret_cast<uint2*>(row + strip * kStripRows + lane_index() / 4 * 4) = {pack_bf16(sums.x, sums.y),
-                                                                                 pack_bf16(sums.z, sums.w)};
+                                                                                pack_bf16(sums.z, sums.w)};
 }
 
 // From the two accumulators of a strip, for the lane's first or second token.

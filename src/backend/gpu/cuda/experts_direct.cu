@@ -107,7 +107,8 @@ __device__ void prefetch_expert_table(const ExpertsArgs& args) {
 
 // A block has one strip for one pair, and its warps divide the columns.
 template <typename Tile>
-__global__ __launch_bounds__(kGateUpWarps* kWarpSize, 3) void gate_up_kernel(ExpertsArgs args, Matrix<Bf16> activated, int prefetch) {
+__global__ __launch_bounds__(kGateUpWarps* kWarpSize, 3) void gate_up_kernel(ExpertsArgs args, Matrix<Bf16> activated,
+                                                                             int prefetch) {
   const int strip = blockIdx.x;
   const int choice = blockIdx.y;
   const int row = blockIdx.z;
@@ -141,7 +142,8 @@ __global__ __launch_bounds__(kGateUpWarps* kWarpSize, 3) void gate_up_kernel(Exp
 
 // A block has one strip for one row, and a warp for each of its experts.
 template <typename Tile>
-__global__ __launch_bounds__(kMaxChosenExperts* kWarpSize) void down_kernel(ExpertsArgs args, Matrix<const Bf16> activated) {
+__global__ __launch_bounds__(kMaxChosenExperts* kWarpSize) void down_kernel(ExpertsArgs args,
+                                                                            Matrix<const Bf16> activated) {
   allow_next_kernel();
   const int strip = blockIdx.x;
   const int choice = warp_index();
@@ -176,8 +178,8 @@ bool try_launch(const Gpu& gpu, const ExpertsArgs& args, std::byte* scratch) {
   launch(gpu, gate_up_kernel<Tile>,
          {.grid = {gate_up.strips, chosen, rows}, .block = {kGateUpWarps * kWarpSize}, .shared_bytes = gate_up_bytes},
          args, activated, kPrefetchDown);
-  launch(gpu, down_kernel<Tile>, {.grid = {down.strips, rows}, .block = {chosen * kWarpSize}, .shared_bytes = down_bytes},
-         args, activated);
+  launch(gpu, down_kernel<Tile>,
+         {.grid = {down.strips, rows}, .block = {chosen * kWarpSize}, .shared_bytes = down_bytes}, args, activated);
   return true;
 }
 

@@ -62,7 +62,8 @@ struct WeightFetcher {
   TileReader<typename T::Tile> reader;
 
   __device__ __forceinline__ void fetch(const StripLayout& layout) {
-    reader.template read<T::kStageTiles>(at.stage->weights[warp_index()], at.strip < layout.strips ? at.tiles(layout) : 0);
+    reader.template read<T::kStageTiles>(at.stage->weights[warp_index()],
+                                         at.strip < layout.strips ? at.tiles(layout) : 0);
     if (at.advance(layout)) reader.skip((T::kWarps - 1) * layout.strip_tiles);
   }
 };
@@ -70,7 +71,8 @@ struct WeightFetcher {
 template <typename T>
 class InputFetcher {
  public:
-  __device__ InputFetcher(const ExpertProduct& product, const ExpertGroup& group) : tokens_left_(group.count - own_token()) {
+  __device__ InputFetcher(const ExpertProduct& product, const ExpertGroup& group)
+      : tokens_left_(group.count - own_token()) {
 #pragma unroll
     for (int i = 0; i < T::kInputCopies; ++i) {
       const int token = min(own_token() + i * T::kTokensAtOnce, group.count - 1);
@@ -118,8 +120,8 @@ __device__ __forceinline__ void multiply_tile(const typename T::Stage& stage, in
 }
 
 template <typename T>
-__global__ __launch_bounds__(T::kThreads, T::kResidentBlocks) void grouped_kernel(ExpertProduct product, int group_blocks,
-                                                                                  int block_passes) {
+__global__ __launch_bounds__(T::kThreads, T::kResidentBlocks) void grouped_kernel(ExpertProduct product,
+                                                                                  int group_blocks, int block_passes) {
   const StripLayout& layout = product.layout;
   product.begin();
   const ExpertGroup group = product.group(blockIdx.x / group_blocks);

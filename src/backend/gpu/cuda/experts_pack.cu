@@ -16,8 +16,9 @@ __device__ void find_rows(const ExpertShape& shape, int tile, int64_t (&starts)[
   const int group = lane_index() / 4;
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
-    starts[i] = column + (is_down ? 2 * shape.matrix_values() + (strip * kStripRows + 4 * group + i) * shape.inner
-                                  : i % 2 * shape.matrix_values() + (strip * kStripRows / 2 + 2 * group + i / 2) * shape.width);
+    starts[i] =
+        column + (is_down ? 2 * shape.matrix_values() + (strip * kStripRows + 4 * group + i) * shape.inner
+                          : i % 2 * shape.matrix_values() + (strip * kStripRows / 2 + 2 * group + i / 2) * shape.width);
   }
 }
 
@@ -33,17 +34,19 @@ __device__ void for_each_operand(const int64_t (&starts)[4], Make make) {
   }
 }
 
-__device__ void pack_tile(const ExpertShape& /*shape*/, const std::byte* expert, const int64_t (&starts)[4], Bf16Tile& tile) {
+__device__ void pack_tile(const ExpertShape& /*shape*/, const std::byte* expert, const int64_t (&starts)[4],
+                          Bf16Tile& tile) {
   const auto* pairs = reinterpret_cast<const uint32_t*>(expert);
-  for_each_operand(starts, [&](int pair, int half, const int64_t(&at)[4]) {
+  for_each_operand(starts, [&](int pair, int half, const int64_t (&at)[4]) {
     tile.registers[half][pair][lane_index()] = {pairs[at[0] / 2], pairs[at[1] / 2], pairs[at[2] / 2], pairs[at[3] / 2]};
   });
 }
 
-__device__ void pack_tile(const ExpertShape& shape, const std::byte* expert, const int64_t (&starts)[4], Mxfp4Tile& tile) {
+__device__ void pack_tile(const ExpertShape& shape, const std::byte* expert, const int64_t (&starts)[4],
+                          Mxfp4Tile& tile) {
   const auto* pairs = reinterpret_cast<const uint8_t*>(expert);
   uint32_t words[2][2];
-  for_each_operand(starts, [&](int pair, int half, const int64_t(&at)[4]) {
+  for_each_operand(starts, [&](int pair, int half, const int64_t (&at)[4]) {
     words[pair][half] = Mxfp4Tile::pack_codes({pairs[at[0] / 2], pairs[at[1] / 2], pairs[at[2] / 2], pairs[at[3] / 2]});
   });
   tile.codes[lane_index()] = {words[0][0], words[0][1], words[1][0], words[1][1]};

@@ -8,7 +8,6 @@
 #include "backend/gpu/cuda/ptx.h"
 #include "backend/gpu/cuda/skinny_linear.h"
 #include "backend/gpu/portable/linear_output.h"
-#include "ops/ops.h"
 
 namespace moat::gpu {
 namespace {
@@ -29,8 +28,7 @@ constexpr int kStageBytesGoal = 28 * 1024;
 constexpr int kL2PrefetchBytes = 64 * 1024;  // for each SM, beyond its ring
 
 struct Plan {
-  LinearArgs products[Ops::kMaxSharedInputLinears];
-  Matrix<const Bf16> weight;  // of all products
+  StackedProducts products;
   int32_t block_rows = 0;
   int32_t block_tokens = 0;
   int32_t stage_columns = 0;
@@ -39,7 +37,7 @@ struct Plan {
 
   MOAT_HOST_DEVICE int pitch() const { return stage_columns + kVectorValues; }  // against bank conflicts
   MOAT_HOST_DEVICE int stage_values() const { return (block_rows + block_tokens) * pitch(); }
-  MOAT_HOST_DEVICE int steps() const { return ceil_div(weight.cols, stage_columns); }
+  MOAT_HOST_DEVICE int steps() const { return ceil_div(products.weight.cols, stage_columns); }
 
   __device__ Bf16* weight_stage(int stage) const { return dynamic_shared<Bf16>() + stage * stage_values(); }
   __device__ Bf16* input_stage(int stage) const { return weight_stage(stage) + block_rows * pitch(); }
@@ -138,7 +136,8 @@ struct GluNormInput {
     for (; first < norm.input.cols; first += kBatch * step) {
       uint4 bits[kBatch];
 #pragma unroll
-      for (int i = 0; i < kBatch; ++i) bits[i] = first + i * step < norm.input.cols ? load16(row + first + i * step) : uint4{};
+      for (int i = 0; i < kBatch; ++i)
+        bits[i] = first + i * step < norm.input.cols ? load16(row + first + i * step) : uint4{};
 #pragma unroll
       for (const uint4& vector : bits) squares = dot(unpack_bf16(vector), unpack_bf16(vector), squares);
     }
@@ -169,7 +168,8 @@ struct Sums {
           uint32_t weights[4];
           ldmatrix(weights, row + column + 16 * half + lane / 16 * 8);
 #pragma unroll
-          for (int j = 0; j < kTokenTiles; ++j) mma_bf16(values[i][j], weights, inputs[j][2 * half], inputs[j][2 * half + 1]);
+          for (int j = 0; j < kTokenTiles; ++j)
+            mma_bf16(values[i][j], weights, inputs[j][2 * half], inputs[j][2 * half + 1]);
         }
       }
     }
@@ -191,21 +191,14 @@ struct Sums {
   }
 };
 
-__device__ void store_output(const Plan& plan, int token, int weight_row, float sum) {
-#pragma unroll
-  for (const LinearArgs& product : plan.products) {
-    if (weight_row >= 0 && weight_row < product.weight.rows) store_product(product, token, weight_row, sum);
-    weight_row -= product.weight.rows;
-  }
-}
-
 template <int kTokenTiles, typename Input>
 __global__ __launch_bounds__(kThreads, 2) void skinny_kernel(Plan plan, Input source) {
   allow_next_kernel();
   const int first_row = blockIdx.x * plan.block_rows;
   const int first_token = blockIdx.y * plan.block_tokens;
-  const Matrix<const Bf16> all_input = plan.products[0].input;
-  const auto weight = plan.weight.row_range(first_row, min(plan.block_rows, plan.weight.rows - first_row));
+  const Matrix<const Bf16> all_input = plan.products.input;
+  const auto weight =
+      plan.products.weight.row_range(first_row, min(plan.block_rows, plan.products.weight.rows - first_row));
   const auto input = all_input.row_range(first_token, min(plan.block_tokens, all_input.rows - first_token));
 
   source.prefetch();
@@ -246,46 +239,48 @@ __global__ __launch_bounds__(kThreads, 2) void skinny_kernel(Plan plan, Input so
     float sum = 0;
 #pragma unroll
     for (int warp = 0; warp < kWarps; ++warp) sum += shared[(warp * input.rows + token) * kSumsPitch + row];
-    store_output(plan, first_token + token, first_row + row, sum);
+    plan.products.at_output(first_row + row, [&](const LinearArgs& product, int column) {
+      store_product(product, first_token + token, column, sum);
+    });
   }
 }
 
-Plan make_plan(const Gpu& gpu, std::span<const LinearArgs> products) {
-  Plan plan{.weight = products[0].weight};
-  std::ranges::copy(products, plan.products);
-  for (const LinearArgs& product : products.subspan(1)) plan.weight.rows += product.weight.rows;
-  const int tokens = products[0].input.rows;
+Plan make_plan(const Gpu& gpu, const StackedProducts& products) {
+  Plan plan{products};
+  const int tokens = products.input.rows;
   plan.block_tokens = std::min(tokens, kMaxTokens);
 
   // When one block to an SM is too few, two share it, so that one streams while the other starts or ends.
   const int sms = std::max(gpu.sm_count / ceil_div(tokens, kMaxTokens), 1);
-  const int waves = ceil_div(plan.weight.rows, sms * kMaxWeightRows);
+  const int waves = ceil_div(products.weight.rows, sms * kMaxWeightRows);
   const int resident = waves == 1 ? 1 : 2;
-  plan.block_rows = ceil_div(plan.weight.rows, sms * round_up(waves, resident));
+  plan.block_rows = ceil_div(products.weight.rows, sms * round_up(waves, resident));
 
   const int pass_bytes = (plan.block_rows + plan.block_tokens) * kPassColumns * int{sizeof(Bf16)};
-  const int passes = std::clamp(kStageBytesGoal / resident / pass_bytes, 1, ceil_div(plan.weight.cols, kPassColumns));
+  const int passes =
+      std::clamp(kStageBytesGoal / resident / pass_bytes, 1, ceil_div(products.weight.cols, kPassColumns));
   plan.stage_columns = passes * kPassColumns;
   const int ring_values = (gpu.max_shared_bytes - kSpareSharedBytes) / resident / int{sizeof(Bf16)};
   plan.stages = std::min(std::clamp(ring_values / plan.stage_values(), kMinStages, kMaxStages), plan.steps());
 
   const int prefetch_values = kL2PrefetchBytes / resident / int{sizeof(Bf16)};
   plan.prefetch_columns = std::min(prefetch_values / plan.block_rows / kPassColumns * kPassColumns,
-                                   plan.weight.cols - plan.stages * plan.stage_columns);
+                                   products.weight.cols - plan.stages * plan.stage_columns);
   return plan;
 }
 
 LaunchShape launch_shape(const Plan& plan) {
   const int ring_bytes = plan.stages * plan.stage_values() * int{sizeof(Bf16)};
   const int sums_bytes = kWarps * plan.block_tokens * kSumsPitch * int{sizeof(float)};
-  return {.grid = {ceil_div(plan.weight.rows, plan.block_rows), ceil_div(plan.products[0].input.rows, plan.block_tokens)},
+  return {.grid = {ceil_div(plan.products.weight.rows, plan.block_rows),
+                   ceil_div(plan.products.input.rows, plan.block_tokens)},
           .block = {kThreads},
           .shared_bytes = std::max(ring_bytes, sums_bytes)};
 }
 
 }  // namespace
 
-void skinny_linears(const Gpu& gpu, std::span<const LinearArgs> products) {
+void skinny_linears(const Gpu& gpu, const StackedProducts& products) {
   const Plan plan = make_plan(gpu, products);
   const auto kernel = plan.block_tokens <= 8    ? skinny_kernel<1, StoredInput>
                       : plan.block_tokens <= 16 ? skinny_kernel<2, StoredInput>
@@ -296,10 +291,11 @@ void skinny_linears(const Gpu& gpu, std::span<const LinearArgs> products) {
 bool try_skinny_glu_norm_linear(const Gpu& gpu, const GluArgs& glu_part, const RmsNormArgs& norm_part,
                                 const LinearArgs& product) {
   const Matrix<const Bf16> input = product.input;
-  const bool is_side_by_side = glu_part.out.data == input.data && norm_part.out.data == input.data + glu_part.out.cols &&
+  const bool is_side_by_side = glu_part.out.data == input.data &&
+                               norm_part.out.data == input.data + glu_part.out.cols &&
                                glu_part.out.cols + norm_part.out.cols == input.cols;
   if (!is_side_by_side || input.rows > kWarps || input.cols > GluNormInput::kMaxColumns) return false;
-  const Plan plan = make_plan(gpu, {&product, 1});
+  const Plan plan = make_plan(gpu, StackedProducts({&product, 1}));
   if (plan.stages < plan.steps()) return false;
   launch(gpu, skinny_kernel<1, GluNormInput>, launch_shape(plan), plan, {glu_part, norm_part, kWarps / input.rows});
   return true;

@@ -39,7 +39,9 @@ __global__ __launch_bounds__(kMaxExperts) void group_kernel(ExpertsArgs args, Ex
   const int pairs = args.ids.rows * chosen;
   const int slice_first = blockIdx.x * kSlicePairs;
   const bool is_dense = args.ids.stride == chosen;
-  const auto id_of = [&](int pair) { return is_dense ? args.ids.data[pair] : args.ids.at(pair / chosen, pair % chosen); };
+  const auto id_of = [&](int pair) {
+    return is_dense ? args.ids.data[pair] : args.ids.at(pair / chosen, pair % chosen);
+  };
   constexpr int kBatch = 8;  // loads in flight
   for (int first = threadIdx.x; first < pairs; first += kBatch * blockDim.x) {
     int32_t ids[kBatch];

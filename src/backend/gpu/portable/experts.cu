@@ -16,7 +16,8 @@ __global__ void copy_kernel(const uint4* source, uint4* target, int64_t count) {
 }
 
 // The eight weights from `index` of a row-major matrix.
-__device__ Float8 load_weights(const ExpertShape& shape, const std::byte* expert, Projection projection, int64_t index) {
+__device__ Float8 load_weights(const ExpertShape& shape, const std::byte* expert, Projection projection,
+                               int64_t index) {
   index += static_cast<int>(projection) * shape.matrix_values();
   if (shape.format == ExpertFormat::kBf16) return load_float8(reinterpret_cast<const Bf16*>(expert) + index);
   const uint32_t codes = reinterpret_cast<const uint32_t*>(expert)[index / kVectorValues];
@@ -60,7 +61,9 @@ __global__ void down_kernel(ExpertShape shape, ExpertWork work) {
   const int64_t first_weight = int64_t{min(first_column + row, shape.width - 1)} * shape.inner;
   const ProductPatch patch = tile_product(
       group.count, shape.inner,
-      [&](int column) { return row < group.count ? load_float8(&work.activated.at(group.first + row, column)) : Float8{}; },
+      [&](int column) {
+        return row < group.count ? load_float8(&work.activated.at(group.first + row, column)) : Float8{};
+      },
       [&](int column) { return load_weights(shape, group.expert, Projection::kDown, first_weight + column); });
   const int column = first_column + ProductPatch::first_weight();
 #pragma unroll
@@ -89,8 +92,10 @@ void PortableOps::experts(const ExpertsArgs& args) {
       lay_out_expert_work(args, kProductTile, scratch(experts_scratch_bytes(shape, args.ids.rows, args.ids.cols)));
   const Extent block{kProductThreads};
   group_pairs(gpu(), args, work);
-  launch(gpu(), gate_up_kernel, {.grid = {work.max_groups, 2 * shape.inner / kProductTile}, .block = block}, args, work);
-  launch(gpu(), down_kernel, {.grid = {work.max_groups, ceil_div(shape.width, kProductTile)}, .block = block}, shape, work);
+  launch(gpu(), gate_up_kernel, {.grid = {work.max_groups, 2 * shape.inner / kProductTile}, .block = block}, args,
+         work);
+  launch(gpu(), down_kernel, {.grid = {work.max_groups, ceil_div(shape.width, kProductTile)}, .block = block}, shape,
+         work);
   combine_pairs(gpu(), args, work);
 }
 

@@ -36,7 +36,9 @@ struct RingShape {
   int32_t stagger = 0;
   int32_t fence = 0;
 
-  MOAT_HOST_DEVICE int stage_bytes() const { return round_up(tokens * kTokenBytes + int{sizeof(StageWeights)}, kPanelAlignment); }
+  MOAT_HOST_DEVICE int stage_bytes() const {
+    return round_up(tokens * kTokenBytes + int{sizeof(StageWeights)}, kPanelAlignment);
+  }
 };
 
 // A thread's place in the ring.
@@ -48,7 +50,9 @@ struct Cursor {
   int lap = 0;
 
   __device__ std::byte* inputs() const { return ring + slot * shape.stage_bytes(); }
-  __device__ StageWeights& weights() const { return *reinterpret_cast<StageWeights*>(inputs() + shape.tokens * kTokenBytes); }
+  __device__ StageWeights& weights() const {
+    return *reinterpret_cast<StageWeights*>(inputs() + shape.tokens * kTokenBytes);
+  }
   __device__ Mbarrier& filled() const { return barriers.filled[slot]; }
   __device__ Mbarrier& emptied() const { return barriers.emptied[slot]; }
 
@@ -74,7 +78,8 @@ __device__ __forceinline__ void for_each_item(const ExpertProduct& product, Visi
   }
 }
 
-__device__ __forceinline__ void fetch_item(const ExpertProduct& product, const ExpertGroup& group, int first_strip, Cursor& at) {
+__device__ __forceinline__ void fetch_item(const ExpertProduct& product, const ExpertGroup& group, int first_strip,
+                                           Cursor& at) {
   constexpr int kTokenThreads = kStageColumns / kVectorValues;
   constexpr int kTokensAtOnce = kWarpgroupThreads / kTokenThreads;
   constexpr int kCopies = kMaxTokens / kTokensAtOnce;
@@ -147,7 +152,8 @@ __device__ __forceinline__ StripSums<kTokens / 8> multiply_strip(int tiles, int 
 }
 
 template <int kTokens = kMaxTokens>
-__device__ __forceinline__ void multiply_item(const ExpertProduct& product, const ExpertGroup& group, int first_strip, Cursor& at) {
+__device__ __forceinline__ void multiply_item(const ExpertProduct& product, const ExpertGroup& group, int first_strip,
+                                              Cursor& at) {
   if constexpr (kTokens > 16) {
     if (group.count <= kTokens - 16) return multiply_item<kTokens - 16>(product, group, first_strip, at);
   }
@@ -172,7 +178,8 @@ __global__ __launch_bounds__(kThreads, 1) void grouped_kernel(ExpertProduct prod
   const int warpgroup = warpgroup_index();
   if (warpgroup == 0) {
     shrink_registers<56>();
-    for_each_item(product, [&](const ExpertGroup& group, int first_strip) { fetch_item(product, group, first_strip, at); });
+    for_each_item(product,
+                  [&](const ExpertGroup& group, int first_strip) { fetch_item(product, group, first_strip, at); });
     cp_async_commit();
     cp_async_wait<0>();
   } else {

@@ -2,7 +2,7 @@
 
 #include "backend/gpu/sm90/wgmma.h"
 
-// The product with its first operand in registers, for each multiple of 16 columns up to 160.
+// wgmma_add(sum, a, b), for each multiple of 16 columns up to 160.
 namespace moat::gpu::sm90 {
 
 inline constexpr int kMaxWgmmaColumns = 160;
@@ -29,22 +29,29 @@ inline constexpr int kMaxWgmmaColumns = 160;
 #define MOAT_FIRST_144 MOAT_FIRST_128, MOAT_SUMS_8(sum, 16), MOAT_SUMS_8(sum, 17)
 #define MOAT_FIRST_160 MOAT_FIRST_144, MOAT_SUMS_8(sum, 18), MOAT_SUMS_8(sum, 19)
 
-#define MOAT_DEFINE_WGMMA(n, operands)                                                                          \
+#define MOAT_WGMMA_ADD(n, a_and_b) \
+  "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.bf16.bf16 {" MOAT_NAMES_##n "}, " a_and_b ", 1, 1, 1, 0"
+
+// The arguments after `n` name the five operands that follow the sums.
+#define MOAT_DEFINE_WGMMA_ADD(n, v, w, x, y, z)                                                               \
   __device__ __forceinline__ void wgmma_add(float (&sum)[(n) / 8][4], const uint32_t (&a)[4], Descriptor b) { \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.bf16.bf16 {" MOAT_NAMES_##n "}, " operands ", 1, 1, 1, 0;" \
-                 : MOAT_FIRST_##n \
-                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b.bits));                            \
+    asm volatile(MOAT_WGMMA_ADD(n, "{" v ", " w ", " x ", " y "}, " z) ";"                                    \
+                 : MOAT_FIRST_##n                                                                             \
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b.bits));                                  \
+  }                                                                                                           \
+  __device__ __forceinline__ void wgmma_add(float (&sum)[(n) / 8][4], Descriptor a, Descriptor b) {           \
+    asm volatile(MOAT_WGMMA_ADD(n, v ", " w) ", 0;" : MOAT_FIRST_##n : "l"(a.bits), "l"(b.bits));             \
   }
 
-MOAT_DEFINE_WGMMA(16, "{%8, %9, %10, %11}, %12")
-MOAT_DEFINE_WGMMA(32, "{%16, %17, %18, %19}, %20")
-MOAT_DEFINE_WGMMA(48, "{%24, %25, %26, %27}, %28")
-MOAT_DEFINE_WGMMA(64, "{%32, %33, %34, %35}, %36")
-MOAT_DEFINE_WGMMA(80, "{%40, %41, %42, %43}, %44")
-MOAT_DEFINE_WGMMA(96, "{%48, %49, %50, %51}, %52")
-MOAT_DEFINE_WGMMA(112, "{%56, %57, %58, %59}, %60")
-MOAT_DEFINE_WGMMA(128, "{%64, %65, %66, %67}, %68")
-MOAT_DEFINE_WGMMA(144, "{%72, %73, %74, %75}, %76")
-MOAT_DEFINE_WGMMA(160, "{%80, %81, %82, %83}, %84")
+MOAT_DEFINE_WGMMA_ADD(16, "%8", "%9", "%10", "%11", "%12")
+MOAT_DEFINE_WGMMA_ADD(32, "%16", "%17", "%18", "%19", "%20")
+MOAT_DEFINE_WGMMA_ADD(48, "%24", "%25", "%26", "%27", "%28")
+MOAT_DEFINE_WGMMA_ADD(64, "%32", "%33", "%34", "%35", "%36")
+MOAT_DEFINE_WGMMA_ADD(80, "%40", "%41", "%42", "%43", "%44")
+MOAT_DEFINE_WGMMA_ADD(96, "%48", "%49", "%50", "%51", "%52")
+MOAT_DEFINE_WGMMA_ADD(112, "%56", "%57", "%58", "%59", "%60")
+MOAT_DEFINE_WGMMA_ADD(128, "%64", "%65", "%66", "%67", "%68")
+MOAT_DEFINE_WGMMA_ADD(144, "%72", "%73", "%74", "%75", "%76")
+MOAT_DEFINE_WGMMA_ADD(160, "%80", "%81", "%82", "%83", "%84")
 
 }  // namespace moat::gpu::sm90
