@@ -38,7 +38,8 @@ class CudaDevice : public testing::Test {
     const Buffer host = device().allocate_host(buffer.bytes());
     device().download({host.data(), static_cast<size_t>(host.bytes())}, buffer.data());
     device().synchronize();
-    return {host.data<T>(), host.data<T>() + host.bytes() / sizeof(T)};
+    const std::span values(host.data<T>(), host.bytes() / sizeof(T));
+    return {values.begin(), values.end()};
   }
 
  private:
@@ -63,9 +64,8 @@ TEST_F(CudaDevice, UploadsOutlastTheirSourcesWhileTheStreamIsBusy) {
 TEST_F(CudaDevice, AGraphRunsOnlyWhenReplayedAndFromAnyThread) {
   const Buffer target = device().allocate(4);
   device().fill(target.data(), 4, std::byte{0});
-  const auto graph = device().capture([&] {
-    ops().fill_random({.data = target.data(), .count = 1, .type = FillType::kF32, .low = 3, .high = 3});
-  });
+  const auto graph = device().capture(
+      [&] { ops().fill_random({.data = target.data(), .count = 1, .type = FillType::kF32, .low = 3, .high = 3}); });
   EXPECT_EQ(read<float>(target)[0], 0);
   std::jthread([&] { graph->replay(); }).join();
   EXPECT_EQ(read<float>(target)[0], 3);

@@ -44,14 +44,14 @@ DeviceInfo device_info(const Gpu& gpu) {
 
   const double transfers_per_second = 2 * 1e3 * attribute(gpu.index, cudaDevAttrMemoryClockRate);
   const double cycles_per_second = 1e3 * attribute(gpu.index, cudaDevAttrClockRate);
-  return {
-      .backend = "cuda",
-      .name = properties.name,
-      .is_gpu = true,
-      .total_bytes = static_cast<int64_t>(total_bytes),
-      .free_bytes = static_cast<int64_t>(free_bytes),
-      .bytes_per_second = kMemoryEfficiency * transfers_per_second * properties.memoryBusWidth / 8,
-      .flops_per_second = kTensorEfficiency * cycles_per_second * gpu.sm_count * flops_per_cycle(gpu.compute_capability)};
+  return {.backend = "cuda",
+          .name = properties.name,
+          .is_gpu = true,
+          .total_bytes = static_cast<int64_t>(total_bytes),
+          .free_bytes = static_cast<int64_t>(free_bytes),
+          .bytes_per_second = kMemoryEfficiency * transfers_per_second * properties.memoryBusWidth / 8,
+          .flops_per_second =
+              kTensorEfficiency * cycles_per_second * gpu.sm_count * flops_per_cycle(gpu.compute_capability)};
 }
 
 }  // namespace moat::gpu
