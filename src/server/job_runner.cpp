@@ -60,9 +60,9 @@ void JobRunner::cancel(JobId id) {
   queue_->post([this, id] { remove(id); });
 }
 
-void JobRunner::fail_all(const ApiError& error) {
-  queue_->post([this, error] {
-    while (!running_.empty()) fail(running_.begin()->first, error);
+void JobRunner::fail_all(ApiError (*make_error)()) {
+  queue_->post([this, make_error] {
+    while (!running_.empty()) fail(running_.begin()->first, make_error());
   });
 }
 

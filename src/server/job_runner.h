@@ -31,7 +31,7 @@ class JobRunner {
   JobId start(std::shared_ptr<const Job> job, std::unique_ptr<ReplySink> sink, Clock::time_point arrival);
   // Does nothing if the job has ended.
   void cancel(JobId id);
-  void fail_all(const ApiError& error);
+  void fail_all(ApiError (*make_error)());
 
  private:
   struct Choice;

@@ -40,7 +40,7 @@ void Routes::attach(ServedModel model) {
 }
 
 void Routes::fail_running_requests() {
-  if (is_loaded_) loaded_->runner.fail_all(shutting_down());
+  if (is_loaded_) loaded_->runner.fail_all(shutting_down);
 }
 
 void Routes::handle(http::Request request, std::shared_ptr<http::Responder> responder) {

@@ -49,7 +49,7 @@ std::string outcome(Job job, std::string_view text) {
   job.prompts = {{1}};
   job.sampler.top_logprobs = 0;
   const std::vector<TokenId> tokens = script(text);
-  const std::string first = decode(job, tokens, {1});
+  std::string first = decode(job, tokens, {1});
   for (const auto& steps : splits(static_cast<int>(tokens.size()))) {
     const std::string other = decode(job, tokens, steps);
     if (other != first) return fmt::format("{}, but with a first step of {}: {}", first, steps[0], other);

@@ -11,7 +11,7 @@ using namespace std::chrono_literals;
 
 constexpr const char* kComplete = "/v1/completions";
 constexpr const char* kWhole = R"({"prompt":"a","max_tokens":4000})";
-constexpr const char* kStream = R"({"prompt":"a","max_tokens":4000,"stream":true})";
+constexpr const char* kStream = R"({"prompt":"a","max_tokens":4000,"stream":true,"skip_special_tokens":false})";
 constexpr const char* kHealth = "GET /health HTTP/1.1\r\n\r\n";
 
 bool has(const std::string& text, std::string_view part) { return text.find(part) != std::string::npos; }
@@ -20,7 +20,9 @@ Update last_update() { return {.tokens = script("z"), .finish = FinishReason::kL
 
 // Far more than the kernel's socket buffers hold.
 void flood(ScriptedGenerator& engine, size_t number) {
-  for (int i = 0; i < 256 && !engine.is_cancelled(number); ++i) engine.send(number, {.tokens = std::vector(8192, 1)});
+  constexpr TokenId kLongToken = 300;  // a control token, spelled in 22 bytes
+  for (int i = 0; i < 64 && !engine.is_cancelled(number); ++i)
+    engine.send(number, {.tokens = std::vector(8192, kLongToken)});
 }
 
 TEST(Connections, ServeRequestsInTurnEvenIfSentTogether) {
@@ -194,6 +196,7 @@ TEST(Lifetime, DrainingFinishesRunningRequestsAndRefusesNewOnes) {
   EXPECT_EQ(test.get("/health").status, 503);
   test.engine->send(0, last_update());
   EXPECT_EQ(running.receive().status, 200);
+  drained.get();
 }
 
 TEST(Lifetime, RequestsPastTheDeadlineGetAnError) {
