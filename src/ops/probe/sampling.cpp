@@ -96,6 +96,7 @@ Case describe(std::string_view op, const SamplingShape& shape, double passes) {
                                  kKinds[static_cast<int>(shape.logits)], shape.padding_rows > 0 ? "_padded" : "");
   for (const Sampler& sampler : shape.samplers) {
     name += fmt::format("_t{}k{}p{}m{}", sampler.temperature, sampler.top_k, sampler.top_p, sampler.min_p);
+    if (sampler.top_logprobs != kNone) name += fmt::format("l{}", sampler.top_logprobs);
   }
   return {.name = name, .bytes = passes * 4 * shape.rows * shape.vocabulary};
 }
@@ -214,7 +215,8 @@ Case score_case(const SamplingShape& shape) {
     auto* scores = fixture.poisoned<TokenScore>(shape.rows + 1);
     std::vector<TokenId> tokens(shape.rows);
     for (int32_t row = 0; row < inputs.real_rows; ++row) {
-      const int32_t wanted = inputs.sampler_of(row).top_logprobs = std::min(kWanted[row % 6], shape.vocabulary);
+      int32_t& wanted = inputs.sampler_of(row).top_logprobs;
+      if (shape.samplers.empty()) wanted = std::min(kWanted[row % 6], shape.vocabulary);
       tokens[row] = row % 7 == 3 ? kNone : fixture.below(shape.vocabulary);
       const bool is_defined = shape.logits != LogitKind::kNonFinite || row % kNonFiniteKinds == 4;
       if (!is_defined || (row >= kRowsScoredInFull && row + 1 < inputs.real_rows)) continue;

@@ -52,7 +52,8 @@ inline constexpr int kSlices = kKdaDim / kSliceValues;
 struct ChunkKeys {
   TokenRows keys;     // K e^G
   TokenRows queries;  // Q e^G / sqrt(128)
-  // K e^(G_last - G), by [band][pair][lane]: the lane's four tokens of key 4 quad + 2 pair of the band, then of the next.
+  // K e^(G_last - G), by [band][pair][lane]: the lane's four tokens of key 4 quad + 2 pair of the band, then of the
+  // next.
   uint4 final_keys[kBands][2][kWarpSize];
   // T and M, by lane: the lane's four columns of row token_of(0, quad), then of row token_of(1, quad).
   uint4 solver[kWarpSize];
@@ -77,8 +78,8 @@ __device__ __forceinline__ int32_t first_chunk_slot(const KdaArgs& args, int seq
 }
 
 // Four channels of a token's input to the convolution. Tokens before 0 come from the initial state.
-__device__ __forceinline__ uint2 conv_input(const KdaArgs& args, const Sequence& sequence, int token, int part, int head,
-                                            int channel) {
+__device__ __forceinline__ uint2 conv_input(const KdaArgs& args, const Sequence& sequence, int token, int part,
+                                            int head, int channel) {
   if (token >= 0) return load4(&args.qkv.at(sequence.first_row + token, qkv_column(args, part, head, channel)));
   if (sequence.initial_state == kNone) return {0, 0};
   return load4(&head_state(args, sequence.initial_state, head).window[kWindow + token][part][channel]);

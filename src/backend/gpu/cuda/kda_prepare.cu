@@ -18,7 +18,7 @@ __device__ __forceinline__ int swizzled(int lane) { return lane ^ (lane / 8 * 2)
 struct Shared {
   WideRows keys;
   WideRows queries;
-  WideRows grown_keys;  // K e^-G
+  WideRows grown_keys;                                 // K e^-G
   alignas(16) float squares[2][kBands][kChunkTokens];  // of queries and keys
   alignas(16) float lower[kChunkTokens][kChunkTokens];
   alignas(16) float beta[kChunkTokens];

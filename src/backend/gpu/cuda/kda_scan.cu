@@ -153,8 +153,8 @@ __device__ __forceinline__ void start_copy(T& to, const void* from, int thread) 
   }
 }
 
-// The nth call says that chunk n has arrived, and that the stage of chunk n - 1 is free. Loaders and scanners come to it
-// from different loops, which is allowed for whole warps.
+// The nth call says that chunk n has arrived, and that the stage of chunk n - 1 is free. Loaders and scanners come to
+// it from different loops, which is allowed for whole warps.
 __device__ __forceinline__ void hand_over_chunk() { __syncthreads(); }
 
 template <int kScanWarps, int kStages>

@@ -62,7 +62,8 @@ struct Source {
         wanted[i] = token < count && group_maxima[token / kGroupLogits] >= range.low;
       }
 #pragma unroll
-      for (int i = 0; i < kInFlight; ++i) load_logits(values, wanted[i] ? count : 0, first + 4 * kThreads * i, loaded + 4 * i);
+      for (int i = 0; i < kInFlight; ++i)
+        load_logits(values, wanted[i] ? count : 0, first + 4 * kThreads * i, loaded + 4 * i);
 #pragma unroll
       for (int i = 0; i < kInFlight; ++i) {
         if (!wanted[i]) continue;
@@ -134,7 +135,8 @@ class Selector {
     constexpr float kUnit = 0x1p40F;
     unsigned long long sum = 0;
     const Range range = {floor, max_logit_};
-    source(range).for_each(range, [&](float logit) { sum += static_cast<unsigned long long>(weights.relative(logit) * kUnit); });
+    source(range).for_each(
+        range, [&](float logit) { sum += static_cast<unsigned long long>(weights.relative(logit) * kUnit); });
     return static_cast<float>(block_sum(sum)) / kUnit;
   }
 
@@ -189,7 +191,8 @@ class Selector {
     const uint32_t by_warp = warp_prefix_sum(lane_index() < kMaxBlockWarps ? shared_.warp_sums[lane_index()] : 0U);
     search.sum_with_range = search.sum_above_range + shuffle(by_warp, kWarpSize - 1);
     if (search.sum_with_range < target) return false;
-    uint32_t sum = search.sum_above_range + shuffle(by_warp, warp_index()) - shared_.warp_sums[warp_index()] + in_warp - own_sum;
+    uint32_t sum =
+        search.sum_above_range + shuffle(by_warp, warp_index()) - shared_.warp_sums[warp_index()] + in_warp - own_sum;
 #pragma unroll
     for (int i = 0; i < kThreadBins; ++i) {
       if (sum < target && sum + bins[i] >= target) {

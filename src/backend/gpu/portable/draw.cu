@@ -2,9 +2,9 @@
 #include "backend/gpu/portable/portable_ops.h"
 #include "base/random.h"
 
-// Each slice finds its own winner, and a warp then compares a row's. Noise is dear, so it is worked out in three stages:
-// not at all for a token that is too far down to win; as a bound, from one fast logarithm; and exactly, only if that
-// bound reaches a score that some token has.
+// Each slice finds its own winner, and a warp then compares a row's. Noise is dear, so it is worked out in three
+// stages: not at all for a token that is too far down to win; as a bound, from one fast logarithm; and exactly, only if
+// that bound reaches a score that some token has.
 namespace moat::gpu {
 namespace sampling {
 namespace {
@@ -55,7 +55,8 @@ __device__ __forceinline__ Ranked best_with_noise(const float (&merits)[kThreadL
   Ranked best = ranked(score, favourite);
   uint32_t rivals = 0;
 #pragma unroll
-  for (int i = 0; i < kThreadLogits; ++i) rivals |= bounds[i] >= bar && slice_token(slice, i) != favourite ? 1U << i : 0U;
+  for (int i = 0; i < kThreadLogits; ++i)
+    rivals |= bounds[i] >= bar && slice_token(slice, i) != favourite ? 1U << i : 0U;
   for (; rivals != 0; rivals &= rivals - 1) {
     const int rival = __ffs(static_cast<int>(rivals)) - 1;
     float merit = 0;
@@ -141,7 +142,8 @@ __global__ void __launch_bounds__(kWarpSize) draw_rows_kernel(const DrawArgs arg
 void PortableOps::draw(const DrawArgs& args) {
   using namespace sampling;
   note_kernel("draw", "portable slices");
-  auto* winners = reinterpret_cast<SliceWinner*>(scratch(args.logits.rows * sizeof(SliceWinner) * slice_count(args.logits)));
+  auto* winners =
+      reinterpret_cast<SliceWinner*>(scratch(args.logits.rows * sizeof(SliceWinner) * slice_count(args.logits)));
   launch(gpu(), draw_slices_kernel, slice_launch(gpu(), args.logits), args, winners);
   launch(gpu(), draw_rows_kernel, {.grid = {args.logits.rows}, .block = {kWarpSize}}, args, winners);
 }

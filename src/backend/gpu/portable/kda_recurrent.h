@@ -315,7 +315,8 @@ class Recurrence {
       if (token <= last_committed_) continue;
       LoggedToken& entry = logged(token - last_committed_ - 1);
 #pragma unroll
-      for (int part = 0; part < kParts; ++part) store4(&entry.qkv[part][channel()], load4(&tile(i).inputs[part][channel()]));
+      for (int part = 0; part < kParts; ++part)
+        store4(&entry.qkv[part][channel()], load4(&tile(i).inputs[part][channel()]));
       store4(&entry.decay[channel()], load4(&tile(i).decay[channel()]));
       if (team_lane() == 0) entry.beta = tile(i).beta;
     }
@@ -334,7 +335,8 @@ class Recurrence {
 };
 
 template <typename Projection>
-__global__ void __launch_bounds__(kRecurrentThreads, 2) recurrent_kernel(const KdaArgs args, int tile_tokens, bool is_prefill) {
+__global__ void __launch_bounds__(kRecurrentThreads, 2)
+    recurrent_kernel(const KdaArgs args, int tile_tokens, bool is_prefill) {
   allow_next_kernel();
   Recurrence<Projection> recurrence(args, tile_tokens);
   wait_for_previous_kernel();

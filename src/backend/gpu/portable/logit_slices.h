@@ -16,7 +16,8 @@ inline constexpr int kSliceLogits = kSliceThreads * kThreadLogits;
 
 MOAT_HOST_DEVICE inline int32_t slice_count(Matrix<const float> logits) { return ceil_div(logits.cols, kSliceLogits); }
 
-// Blocks by [row][lane of slices]. With many rows a block takes several slices, so a row with nothing to do costs little.
+// Blocks by [row][lane of slices]. With many rows a block takes several slices, so a row with nothing to do costs
+// little.
 inline LaunchShape slice_launch(const Gpu& gpu, Matrix<const float> logits) {
   const int32_t blocks = std::min(slice_count(logits), ceil_div(32 * gpu.sm_count, std::max(logits.rows, 1)));
   return {.grid = {logits.rows, blocks}, .block = {kSliceThreads}};

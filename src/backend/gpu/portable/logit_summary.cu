@@ -35,7 +35,8 @@ __global__ void __launch_bounds__(kSliceThreads)
 
 }  // namespace
 
-void launch_summary(const Gpu& gpu, LogitRows rows, Matrix<const float> logits, Purpose purpose, const Summary& summary) {
+void launch_summary(const Gpu& gpu, LogitRows rows, Matrix<const float> logits, Purpose purpose,
+                    const Summary& summary) {
   launch(gpu, summary_kernel, slice_launch(gpu, logits), rows, logits, purpose, summary);
 }
 

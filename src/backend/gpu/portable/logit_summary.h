@@ -44,7 +44,8 @@ __device__ __forceinline__ Softmax merge_slices(const Summary& summary, float sc
   return {max_logit, warp_sum(mass)};
 }
 
-void launch_summary(const Gpu& gpu, LogitRows rows, Matrix<const float> logits, Purpose purpose, const Summary& summary);
+void launch_summary(const Gpu& gpu, LogitRows rows, Matrix<const float> logits, Purpose purpose,
+                    const Summary& summary);
 
 // Summarises as many rows at a time as fit in kBaseScratchBytes, and calls finish(first row, their rows, their logits,
 // their summary).
