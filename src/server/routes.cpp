@@ -44,7 +44,7 @@ void Routes::attach(ServedModel model) {
 }
 
 void Routes::fail_running_requests() {
-  if (is_loaded_) loaded_->runner.fail_all(shutting_down());
+  if (is_loaded_) loaded_->runner.fail_all(shutting_down);
 }
 
 void Routes::fail(std::string reason) {
