@@ -2,8 +2,8 @@
 
 #include "backend/gpu/backend.h"
 #include "backend/gpu/runtime/gpu_device.h"
-#include "ops/probe/timing.h"
 #include "ops/probe/dense.h"
+#include "ops/probe/timing.h"
 
 namespace moat::bench {
 
@@ -13,7 +13,8 @@ Ceilings measure_ceilings() {
   Ceilings ceilings;
 
   const auto collective_seconds = [&](double seconds) {
-    return probe::seconds_per_call(device, 1, [&](int /*copy*/) { backend.ops->fake_collective({.seconds = seconds}); });
+    return probe::seconds_per_call(device, 1,
+                                   [&](int /*copy*/) { backend.ops->fake_collective({.seconds = seconds}); });
   };
   constexpr double kSmallestCollectiveSeconds = 3.5e-6;
   ceilings.launch_seconds = collective_seconds(0);

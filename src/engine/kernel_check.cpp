@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <set>
 
 #include "base/error.h"
 #include "base/log.h"
@@ -10,6 +11,29 @@
 #include "ops/twinned_ops.h"
 
 namespace moat {
+namespace {
+
+// Ranks repeat some work, such as routing, and must round it alike.
+std::vector<std::string> wrong_on_any_rank(const std::vector<std::string>& own, Cluster& cluster) {
+  for (int32_t rank = 0; rank < cluster.size(); ++rank) {
+    if (rank == cluster.rank()) continue;
+    for (const std::string& op : own) {
+      const auto bytes = std::as_bytes(std::span(op));
+      cluster.send(rank, {bytes.begin(), bytes.end()});
+    }
+    cluster.send(rank, {});
+  }
+  std::set<std::string> all(own.begin(), own.end());
+  for (int32_t rank = 0; rank < cluster.size(); ++rank) {
+    if (rank == cluster.rank()) continue;
+    for (Message op = cluster.receive(rank); !op.empty(); op = cluster.receive(rank)) {
+      all.emplace(reinterpret_cast<const char*>(op.data()), op.size());
+    }
+  }
+  return {all.begin(), all.end()};
+}
+
+}  // namespace
 
 std::vector<std::string> find_wrong_kernels(const Deployment& deployment, const EngineOptions& options,
                                             Backend& backend) {
@@ -47,14 +71,17 @@ std::vector<std::string> find_wrong_kernels(const Deployment& deployment, const 
   return wrong;
 }
 
-void replace_kernels(const std::vector<std::string>& ops, Backend& backend) {
+int32_t settle_kernels(const Deployment& deployment, const EngineOptions& options, Backend& backend, Cluster* cluster) {
+  std::vector<std::string> ops = find_wrong_kernels(deployment, options, backend);
+  if (cluster != nullptr) ops = wrong_on_any_rank(ops, *cluster);
   auto* twins = dynamic_cast<TwinnedOps*>(backend.ops.get());
-  if (twins == nullptr) return;
+  if (twins == nullptr) return 0;
   for (const std::string& op : ops) {
     log::warning("SLOW KERNEL: {} now runs on its portable kernel, which is many times slower", op);
     twins->replace(op);
   }
   if (ops.empty()) backend.ops = twins->release_fast();
+  return static_cast<int32_t>(ops.size());
 }
 
 }  // namespace moat

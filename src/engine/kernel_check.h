@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "engine/deployment.h"
-#include "ops/ops.h"
+#include "ops/cluster.h"
 
 namespace moat {
 
@@ -14,8 +14,8 @@ namespace moat {
 std::vector<std::string> find_wrong_kernels(const Deployment& deployment, const EngineOptions& options,
                                             Backend& backend);
 
-// Puts these ops on their portable kernels for good. It must precede the loading of weights, and it may change
-// `backend.ops`.
-void replace_kernels(const std::vector<std::string>& ops, Backend& backend);
+// Puts each op that is wrong on any rank on its portable kernel for good, and gives their number. Every rank calls it,
+// before it loads weights. It may change `backend.ops`.
+int32_t settle_kernels(const Deployment& deployment, const EngineOptions& options, Backend& backend, Cluster* cluster);
 
 }  // namespace moat

@@ -40,7 +40,11 @@ class TwinnedOps : public Ops {
   void mla_attend(const MlaAttendArgs& args) override { call("mla_attend", &Ops::mla_attend, args); }
   void mla_output(const MlaOutputArgs& args) override { call("mla_output", &Ops::mla_output, args); }
   void mla_gather(const MlaGatherArgs& args) override { call("mla_gather", &Ops::mla_gather, args); }
-  void mla_attend_slice(const MlaAttendSliceArgs& args) override { call("mla_attend_slice", &Ops::mla_attend_slice, args); }
+  void mla_attend_slice(const MlaAttendSliceArgs& args) override {
+    call("mla_attend_slice", &Ops::mla_attend_slice, args);
+  }
+  void stripe_batch(const StripeBatchArgs& args) override { call("stripe_batch", &Ops::stripe_batch, args); }
+  void weigh_stripe(const WeighStripeArgs& args) override { call("weigh_stripe", &Ops::weigh_stripe, args); }
   void gqa_store(const GqaStoreArgs& args) override { call("gqa_store", &Ops::gqa_store, args); }
   void gqa_attend(const GqaAttendArgs& args) override { call("gqa_attend", &Ops::gqa_attend, args); }
   void adjust_logits(const AdjustLogitsArgs& args) override { call("adjust_logits", &Ops::adjust_logits, args); }
@@ -49,10 +53,14 @@ class TwinnedOps : public Ops {
   void score(const ScoreArgs& args) override { call("score", &Ops::score, args); }
   void assign_pages(const AssignPagesArgs& args) override { call("assign_pages", &Ops::assign_pages, args); }
   void begin_step(const BeginStepArgs& args) override { call("begin_step", &Ops::begin_step, args); }
-  void place_proposals(const PlaceProposalsArgs& args) override { call("place_proposals", &Ops::place_proposals, args); }
+  void place_proposals(const PlaceProposalsArgs& args) override {
+    call("place_proposals", &Ops::place_proposals, args);
+  }
   void finish_step(const FinishStepArgs& args) override { call("finish_step", &Ops::finish_step, args); }
   void fill_random(const FillRandomArgs& args) override { call("fill_random", &Ops::fill_random, args); }
-  void fake_collective(const FakeCollectiveArgs& args) override { call("fake_collective", &Ops::fake_collective, args); }
+  void fake_collective(const FakeCollectiveArgs& args) override {
+    call("fake_collective", &Ops::fake_collective, args);
+  }
   void linears(std::span<const LinearArgs> products) override { call("linears", &Ops::linears, products); }
   void glu_norm_linear(const GluArgs& glu_part, const RmsNormArgs& norm_part, const LinearArgs& product) override {
     call("glu_norm_linear", &Ops::glu_norm_linear, glu_part, norm_part, product);

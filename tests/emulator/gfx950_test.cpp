@@ -21,7 +21,9 @@ using emulator::LayoutError;
 
 constexpr gpu::Gpu kGpu{.sm_count = 8, .max_shared_bytes = 160 * kKiB};
 
-Backend make_gfx950(const gpu::Gpu& gpu = kGpu) { return {emulator::make_device(), std::make_unique<gpu::Gfx950Ops>(gpu)}; }
+Backend make_gfx950(const gpu::Gpu& gpu = kGpu) {
+  return {emulator::make_device(), std::make_unique<gpu::Gfx950Ops>(gpu)};
+}
 
 const bool kRegistered = register_op_suite({"gfx950", Scale::kMedium, [] { return make_gfx950(); }});
 
@@ -40,7 +42,8 @@ void expect_right_on(std::string_view kernel, const Case& subject, const gpu::Gp
 }
 
 Case mxfp4_case(int32_t rows, int32_t width, int32_t inner) {
-  return experts_case({.rows = rows, .experts = 3, .chosen = 2, .expert = {ExpertFormat::kMxfp4, width, inner}, .skewed = rows > 1});
+  return experts_case(
+      {.rows = rows, .experts = 3, .chosen = 2, .expert = {ExpertFormat::kMxfp4, width, inner}, .skewed = rows > 1});
 }
 
 TEST(Gfx950, EachSizeOfProductIsRightAtItsEdges) {

@@ -82,7 +82,8 @@ TEST(KernelCheck, WrongExpertsAreReplacedWithTheirPackingBeforeTheWeightsLoad) {
 TEST(KernelCheck, RequiringFastKernelsRefusesAWrongOrSlowOrAbsentOne) {
   EXPECT_THAT([] { wrong_kernels(twinned(Flaw::kExpertsLoseAChoice), true); },
               ThrowsMessage<InputError>(HasSubstr("fast kernel for experts/")));
-  EXPECT_THAT([] { wrong_kernels(twinned(Flaw::kSlowPrefill), true); }, ThrowsMessage<InputError>(HasSubstr("a slow one")));
+  EXPECT_THAT([] { wrong_kernels(twinned(Flaw::kSlowPrefill), true); },
+              ThrowsMessage<InputError>(HasSubstr("a slow one")));
   EXPECT_THAT([] { wrong_kernels(make_cpu_backend(1), true); }, ThrowsMessage<InputError>(HasSubstr("needs a GPU")));
 }
 

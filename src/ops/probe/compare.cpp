@@ -102,7 +102,7 @@ Tally compare_as(Matrix<const std::byte> actual, Matrix<const std::byte> expecte
 }
 
 Tally tally_errors(ValueType type, Matrix<const std::byte> actual, Matrix<const std::byte> expected,
-              const Tolerance& tolerance) {
+                   const Tolerance& tolerance) {
   switch (type) {
     case ValueType::kBf16:
       return compare_as<Bf16>(actual, expected, tolerance);

@@ -71,6 +71,14 @@ Gpu describe_gpu(int32_t index, void* stream) {
           .max_shared_bytes = attribute(index, cudaDevAttrMaxSharedMemoryPerBlockOptin)};
 }
 
+std::string uuid_of(int32_t index) {
+  cudaDeviceProp properties{};
+  check_cuda(cudaGetDeviceProperties(&properties, index), "describe the GPU");
+  return {std::begin(properties.uuid.bytes), std::end(properties.uuid.bytes)};
+}
+
+Buffer allocate_for_peers(int64_t bytes, Device& device) { return device.allocate(bytes); }
+
 void describe_model(const Gpu& gpu, DeviceInfo& info) {
   cudaDeviceProp properties{};
   check_cuda(cudaGetDeviceProperties(&properties, gpu.index), "describe the GPU");
@@ -78,7 +86,8 @@ void describe_model(const Gpu& gpu, DeviceInfo& info) {
   const double cycles_per_second = 1e3 * attribute(gpu.index, cudaDevAttrClockRate);
   info.name = properties.name;
   info.bytes_per_second = kMemoryEfficiency * transfers_per_second * properties.memoryBusWidth / 8;
-  info.flops_per_second = kTensorEfficiency * cycles_per_second * gpu.sm_count * flops_per_cycle(gpu.compute_capability);
+  info.flops_per_second =
+      kTensorEfficiency * cycles_per_second * gpu.sm_count * flops_per_cycle(gpu.compute_capability);
 }
 
 std::unique_ptr<Ops> make_fast_ops(const Gpu& gpu, GpuKernels kernels) {

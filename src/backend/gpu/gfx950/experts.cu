@@ -42,8 +42,8 @@ struct Product {
   }
 
   // Past the group's end its last pair stands in.
-  __device__ __forceinline__ const Bf16* input(const ExpertsArgs& args, const ExpertWork& work, const ExpertGroup& group,
-                                               int member) const {
+  __device__ __forceinline__ const Bf16* input(const ExpertsArgs& args, const ExpertWork& work,
+                                               const ExpertGroup& group, int member) const {
     const int place = group.first + min(member, group.count - 1);
     return kIsDown ? work.activated.row(place) : args.input.row(work.rows[place]);
   }
@@ -95,11 +95,12 @@ __global__ __launch_bounds__(kWarpSize) void pack_experts_kernel(const PackExper
     scales |= uint32_t{load<uint8_t>(source + 3 * shape.matrix_bytes() + value / kMxfp4Block)} << (8 * operand);
   }
   reinterpret_cast<Operand*>(target)[int64_t{index} * kWarpSize + lane_index()] = codes;
-  if (lane_group() == 0) reinterpret_cast<uint32_t*>(target + 3 * shape.matrix_bytes())[index * kTile + group_lane()] = scales;
+  if (lane_group() == 0)
+    reinterpret_cast<uint32_t*>(target + 3 * shape.matrix_bytes())[index * kTile + group_lane()] = scales;
 }
 
-// For groups of up to 16 pairs, where only the weights' bytes count, so everything goes straight to registers. The waves
-// of a block share the steps of one long strip of gate and up, or each take a short strip of down.
+// For groups of up to 16 pairs, where only the weights' bytes count, so everything goes straight to registers. The
+// waves of a block share the steps of one long strip of gate and up, or each take a short strip of down.
 template <bool kIsDown>
 __global__ __launch_bounds__(kThreads, 4) void direct_experts_kernel(const ExpertsArgs args, const ExpertWork work) {
   constexpr int kSplit = kIsDown ? 1 : kWaves;
@@ -131,7 +132,8 @@ __global__ __launch_bounds__(kThreads, 4) void direct_experts_kernel(const Exper
 #pragma unroll
     for (int i = 0; i < 4 * kBatch; ++i) {
       const int operand = i % 4;
-      sums[operand / 2] = mfma_bf16(weights_of(codes[i / 4], scales[i / 4], operand), inputs[i / 4][operand % 2], sums[operand / 2]);
+      sums[operand / 2] =
+          mfma_bf16(weights_of(codes[i / 4], scales[i / 4], operand), inputs[i / 4][operand % 2], sums[operand / 2]);
     }
   }
 
@@ -174,7 +176,8 @@ __global__ __launch_bounds__(kThreads, 2) void grouped_experts_kernel(const Expe
   const Bf16* inputs[kRounds];
 #pragma unroll
   for (int round = 0; round < kRounds; ++round) {
-    inputs[round] = product.input(args, work, group, (round * kWaves + wave()) * kCopyRows + copied_row()) + copied_column();
+    inputs[round] =
+        product.input(args, work, group, (round * kWaves + wave()) * kCopyRows + copied_row()) + copied_column();
   }
   const auto fetch = [&](int step, GroupStage& stage) {
     if (wave() == 0) {

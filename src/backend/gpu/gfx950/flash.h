@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "backend/gpu/gfx950/lds.h"
 #include "backend/gpu/portable/attention_math.h"
 
@@ -10,6 +12,7 @@ namespace moat::gpu::gfx950 {
 // number of heads and rows can be stacked as queries, with no copy. Scores are scaled to powers of two.
 template <int kKeyDim, int kValueDim, int kBands>
 struct Flash {
+  static constexpr int kKeys = 2 * kTile;
   static constexpr int kValueTiles = kValueDim / kTile;
 
   struct Band {
@@ -39,37 +42,34 @@ struct Flash {
   };
   Band bands[kBands];
 
-  // Rows that no query sees must still be finite.
-  template <int kKeys>
-  __device__ __forceinline__ void attend(const Panel<kKeys>* keys, const Panel<kKeys>* values, int first_key, float scale) {
-    if (ballot(first_key < bands[kBands - 1].visible) == 0) return;
-    Quad scores[kBands][kKeys / kTile] = {};
+  // Takes kKeys rows of the panels. Those that no query sees must still be finite.
+  template <int kRows>
+  __device__ __forceinline__ void attend(const Panel<kRows>* keys, const Panel<kRows>* values, int first_row,
+                                         int first_key, float scale) {
+    Quad scores[kBands][2] = {};
+    read_ahead<2 * kKeyDim / kOperandColumns, kAhead>(
+        [&](int i) { return keys[i / 4].operand(first_row + i % 2 * kTile, i / 2 % 2); },
+        [&](int i, Operand key) {
 #pragma unroll
-    for (int k = 0; k < kKeyDim / kOperandColumns; ++k) {
+          for (int b = 0; b < kBands; ++b) scores[b][i % 2] = mfma_bf16(key, bands[b].query[i / 2], scores[b][i % 2]);
+        });
+    Operand weights[kBands];
 #pragma unroll
-      for (int t = 0; t < kKeys / kTile; ++t) {
-        const Operand key = keys[k / 2].operand(t * kTile, k % 2);
-#pragma unroll
-        for (int b = 0; b < kBands; ++b) scores[b][t] = mfma_bf16(key, bands[b].query[k], scores[b][t]);
-      }
+    for (int b = 0; b < kBands; ++b) {
+      weigh(bands[b], scores[b], first_key, scale);
+      weights[b] = join(narrow_bf16(scores[b][0]), narrow_bf16(scores[b][1]));
     }
+    read_ahead<kValueTiles, kAhead>([&](int i) { return values[i / 4].transposed_operand(first_row, i % 4); },
+                                    [&](int i, Operand value) {
 #pragma unroll
-    for (int b = 0; b < kBands; ++b) weigh(bands[b], scores[b], first_key, scale);
-#pragma unroll
-    for (int t = 0; t < kKeys / kTile; t += 2) {
-      Operand weights[kBands];
-#pragma unroll
-      for (int b = 0; b < kBands; ++b) weights[b] = join(narrow_bf16(scores[b][t]), narrow_bf16(scores[b][t + 1]));
-#pragma unroll
-      for (int v = 0; v < kValueTiles; ++v) {
-        const Operand value = values[v / 4].transposed_operand(t * kTile, v % 4);
-#pragma unroll
-        for (int b = 0; b < kBands; ++b) bands[b].values[v] = mfma_bf16(value, weights[b], bands[b].values[v]);
-      }
-    }
+                                      for (int b = 0; b < kBands; ++b)
+                                        bands[b].values[i] = mfma_bf16(value, weights[b], bands[b].values[i]);
+                                    });
   }
 
  private:
+  static constexpr int kAhead = std::min(6 / kBands, kValueTiles);
+
   // Weights are relative to a score that may trail the largest by this much. So most tiles need neither an exchange
   // among lanes nor a rescaling.
   static constexpr float kMaxLead = 8;

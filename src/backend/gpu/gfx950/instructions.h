@@ -10,15 +10,18 @@ namespace moat::gpu::gfx950 {
 // is the product of a's row 4 lane_group() + i and b's row group_lane().
 __device__ __forceinline__ Quad mfma_bf16(Operand a, Operand b, Quad sum) {
   using Values = Packed<__bf16, 8>;
-  return __builtin_amdgcn_mfma_f32_16x16x32_bf16(__builtin_bit_cast(Values, a), __builtin_bit_cast(Values, b), sum, 0, 0, 0);
+  return __builtin_amdgcn_mfma_f32_16x16x32_bf16(__builtin_bit_cast(Values, a), __builtin_bit_cast(Values, b), sum, 0,
+                                                 0, 0);
 }
 __device__ __forceinline__ Quad mfma_f16(Operand a, Operand b, Quad sum) {
   using Values = Packed<_Float16, 8>;
-  return __builtin_amdgcn_mfma_f32_16x16x32_f16(__builtin_bit_cast(Values, a), __builtin_bit_cast(Values, b), sum, 0, 0, 0);
+  return __builtin_amdgcn_mfma_f32_16x16x32_f16(__builtin_bit_cast(Values, a), __builtin_bit_cast(Values, b), sum, 0, 0,
+                                                0);
 }
 __device__ __forceinline__ Quad mfma_f16(HalfOperand a, HalfOperand b, Quad sum) {
   using Values = Packed<_Float16, 4>;
-  return __builtin_amdgcn_mfma_f32_16x16x16f16(__builtin_bit_cast(Values, a), __builtin_bit_cast(Values, b), sum, 0, 0, 0);
+  return __builtin_amdgcn_mfma_f32_16x16x16f16(__builtin_bit_cast(Values, a), __builtin_bit_cast(Values, b), sum, 0, 0,
+                                               0);
 }
 __device__ __forceinline__ Quad mfma_f32(float a, float b, Quad sum) {
   return __builtin_amdgcn_mfma_f32_16x16x4f32(a, b, sum, 0, 0, 0);
@@ -71,9 +74,12 @@ __device__ __forceinline__ void wait_for_copies() {
   asm volatile("s_waitcnt vmcnt(%0)" ::"n"(kPending) : "memory");
 }
 
-// No instruction is moved across this, so the loads before it are all in flight at once. To save registers, the compiler
-// would otherwise sink each to its use.
-__device__ __forceinline__ void keep_loads_together() { __builtin_amdgcn_sched_barrier(0); }
+// No load or matrix instruction is moved across this, so the loads before it are in flight together. To save registers,
+// the compiler would otherwise sink each to its use.
+__device__ __forceinline__ void keep_loads_together() {
+  constexpr int kArithmeticMayCross = 0x2 | 0x4 | 0x400;  // vector, scalar and transcendental
+  __builtin_amdgcn_sched_barrier(kArithmeticMayCross);
+}
 
 // Makes the compiler wait here for a loaded value, and not at its first use.
 template <typename T>

@@ -44,7 +44,8 @@ __device__ __forceinline__ Quad convolved(const Place& place, int part, int tile
   kda::Float4 taps[4];
 #pragma unroll
   for (int i = 0; i < kKdaTaps; ++i) {
-    inputs[i] = kda::widen(kda::conv_input(place.args, place.sequence, place.token - kda::kWindow + i, part, place.head, channel));
+    inputs[i] = kda::widen(
+        kda::conv_input(place.args, place.sequence, place.token - kda::kWindow + i, part, place.head, channel));
     taps[i] = kda::load4(weights + i * kKdaTaps);
   }
   const kda::Float4 out = kda::convolve(inputs, taps);
@@ -203,7 +204,8 @@ __global__ __launch_bounds__(kKdaBands* kWarpSize, 4) void kda_prepare_kernel(co
 }  // namespace
 
 void prepare_chunks(const Gpu& gpu, const KdaArgs& args, Chunk* chunks) {
-  launch(gpu, kda_prepare_kernel, {.grid = {kda::chunk_slots(args), args.heads}, .block = {kKdaBands * kWarpSize}}, args, chunks);
+  launch(gpu, kda_prepare_kernel, {.grid = {kda::chunk_slots(args), args.heads}, .block = {kKdaBands * kWarpSize}},
+         args, chunks);
 }
 
 }  // namespace moat::gpu::gfx950

@@ -53,7 +53,8 @@ class StateSlice {
     const HalfOperand updates = narrow_f16(mfma_f16(half_of(mixers, 0), narrow_f16(values - recalled), Quad{}));
 #pragma unroll
     for (int t = 0; t < kKdaTiles; ++t) {
-      tiles_[t] = mfma_f16(half_of(chunk.final_keys[t / 2][lane], t % 2), updates, tiles_[t] * chunk.decay[4 * t + lane_group()]);
+      tiles_[t] = mfma_f16(half_of(chunk.final_keys[t / 2][lane], t % 2), updates,
+                           tiles_[t] * chunk.decay[4 * t + lane_group()]);
     }
     return mfma_f16(updates, half_of(mixers, 1), reads);
   }
@@ -87,19 +88,22 @@ __global__ __launch_bounds__(kWaves* kWarpSize, 1) void kda_scan_kernel(const Kd
     }
     copy_to_lds(reinterpret_cast<Operand*>(stage.values[wave()]), &chunks[chunk].values[tile][lane_index()]);
   };
-  pipeline<kKeyCopies / kWaves + 1>(stages, ceil_div(sequence.rows, kChunkTokens), fetch, [&](int chunk, const ScanStage& stage) {
-    const Quad reads = state.advance(stage.keys, stage.values[wave()][lane_index()]);
-    if (const int token = chunk * kChunkTokens + group_lane(); token < sequence.rows) {
-      store(&args.out.at(sequence.first_row + token, head * kKdaDim + tile * kTile + 4 * lane_group()), narrow_bf16(reads));
-    }
-    if (chunk == snapshot_chunk) state.store(kda::head_state(args, sequence.snapshot_state, head));
-  });
+  pipeline<kKeyCopies / kWaves + 1>(
+      stages, ceil_div(sequence.rows, kChunkTokens), fetch, [&](int chunk, const ScanStage& stage) {
+        const Quad reads = state.advance(stage.keys, stage.values[wave()][lane_index()]);
+        if (const int token = chunk * kChunkTokens + group_lane(); token < sequence.rows) {
+          store(&args.out.at(sequence.first_row + token, head * kKdaDim + tile * kTile + 4 * lane_group()),
+                narrow_bf16(reads));
+        }
+        if (chunk == snapshot_chunk) state.store(kda::head_state(args, sequence.snapshot_state, head));
+      });
   state.store(kda::head_state(args, sequence.state, head));
   if (tile == 0 && lane_index() < kda::kTeamLanes) kda::store_windows(args, sequence, head);
 }
 
 // A block has one head of one chunk, and a team one token.
-__global__ __launch_bounds__(kChunkTokens* kda::kTeamLanes) void kda_norm_kernel(const KdaArgs args, const Chunk* chunks) {
+__global__ __launch_bounds__(kChunkTokens* kda::kTeamLanes) void kda_norm_kernel(const KdaArgs args,
+                                                                                 const Chunk* chunks) {
   begin_kernel();
   const ChunkKeys& chunk = chunks[int64_t{blockIdx.y} * kda::chunk_slots(args) + blockIdx.x].keys;
   if (chunk.rows == 0) return;
@@ -107,8 +111,9 @@ __global__ __launch_bounds__(kChunkTokens* kda::kTeamLanes) void kda_norm_kernel
   const int channel = static_cast<int>(threadIdx.x % kda::kTeamLanes * 4);
   const int row = chunk.first_row + min(token, chunk.rows - 1);
   const int column = static_cast<int>(blockIdx.y) * kKdaDim + channel;
-  const uint2 out = kda::gated_norm(kda::widen(kda::load4(&args.out.at(row, column))), kda::load4(args.weights.out_norm + channel),
-                                    kda::load4(&args.gate.at(row, column)), args.weights.epsilon);
+  const uint2 out =
+      kda::gated_norm(kda::widen(kda::load4(&args.out.at(row, column))), kda::load4(args.weights.out_norm + channel),
+                      kda::load4(&args.gate.at(row, column)), args.weights.epsilon);
   if (token < chunk.rows) kda::store4(&args.out.at(row, column), out);
 }
 
@@ -126,9 +131,11 @@ void Gfx950Ops::kda_prefill(const KdaArgs& args) {
   auto* chunks = reinterpret_cast<Chunk*>(scratch(int64_t{slots} * args.heads * sizeof(Chunk)));
   gfx950::prepare_chunks(gpu(), args, chunks);
   launch(gpu(), gfx950::kda_scan_kernel,
-         {.grid = {gfx950::kKdaTiles / gfx950::kWaves, args.heads, args.sequences.count}, .block = {gfx950::kWaves * kWarpSize}},
+         {.grid = {gfx950::kKdaTiles / gfx950::kWaves, args.heads, args.sequences.count},
+          .block = {gfx950::kWaves * kWarpSize}},
          args, chunks);
-  launch(gpu(), gfx950::kda_norm_kernel, {.grid = {slots, args.heads}, .block = {kda::kChunkTokens * kda::kTeamLanes}}, args, chunks);
+  launch(gpu(), gfx950::kda_norm_kernel, {.grid = {slots, args.heads}, .block = {kda::kChunkTokens * kda::kTeamLanes}},
+         args, chunks);
 }
 
 }  // namespace moat::gpu

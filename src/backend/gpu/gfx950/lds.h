@@ -51,8 +51,8 @@ struct Panel {
   }
 };
 
-// Calls use(step, stage) for each step, once the whole block's fetch(step, stage) has landed, and keeps the other stages
-// on their way meanwhile. In a fetch, a wave starts kCopies copies, or more, or none at all.
+// Calls use(step, stage) for each step, once the whole block's fetch(step, stage) has landed, and keeps the other
+// stages on their way meanwhile. In a fetch, a wave starts kCopies copies, or more, or none at all.
 template <int kCopies, typename Stage, int kStages, typename Fetch, typename Use>
 __device__ __forceinline__ void pipeline(Stage (&stages)[kStages], int steps, Fetch fetch, Use use) {
   for (int step = 0; step < min(steps, kStages - 1); ++step) fetch(step, stages[step]);
@@ -67,6 +67,18 @@ __device__ __forceinline__ void pipeline(Stage (&stages)[kStages], int steps, Fe
     if (step + kStages - 1 < steps) fetch(step + kStages - 1, stages[vacant]);
     vacant = vacant == kStages - 1 ? 0 : vacant + 1;
     use(step, stages[vacant]);
+  }
+}
+
+// Calls use(i, read(i)) for each i, with the reads kAhead in front, which hides the LDS's latency.
+template <int kCount, int kAhead, typename Read, typename Use>
+__device__ __forceinline__ void read_ahead(Read read, Use use) {
+  Operand ring[kAhead];
+#pragma unroll
+  for (int i = -kAhead; i < kCount; ++i) {
+    if (i >= 0) use(i, ring[i % kAhead]);
+    if (i + kAhead < kCount) ring[(i + kAhead) % kAhead] = read(i + kAhead);
+    keep_loads_together();
   }
 }
 

@@ -60,7 +60,8 @@ __global__ __launch_bounds__(kSkinnyWaves* kWarpSize, 2) void skinny_linear_kern
     for (int k = 0; k < 2 * kBatch; ++k) {
       const int column = first + k / 2 * kRoundColumns + k % 2 * kOperandColumns + lane_group() * kVectorValues;
 #pragma unroll
-      for (int i = 0; i < kStrips + kBands; ++i) operands[k][i] = load<Operand>(or_zeros(rows[i], column, args.input.cols));
+      for (int i = 0; i < kStrips + kBands; ++i)
+        operands[k][i] = load<Operand>(or_zeros(rows[i], column, args.input.cols));
     }
     keep_loads_together();
 #pragma unroll
@@ -130,29 +131,43 @@ __global__ __launch_bounds__(kWaves* kWarpSize, 8 / kWaves) void tiled_linear_ke
   const int wave_row = wave() % 2 * kBands * kTile;
   const int wave_weight = wave() / 2 * kStrips * kTile;
 
+  const int first_copied = wave() * kRounds * kCopyRows;
+  const Bf16* input_rows[kRounds];
+  const Bf16* weight_rows[kRounds];
+#pragma unroll
+  for (int round = 0; round < kRounds; ++round) {
+    const int row = first_copied + round * kCopyRows + copied_row();
+    input_rows[round] = clamped_row(args.input, first_row + row);
+    weight_rows[round] = clamped_row(args.weight, first_weight + row);
+  }
   const auto fetch = [&](int step, Stage& stage) {
     const int column = step * kPanelColumns + copied_column();
 #pragma unroll
     for (int round = 0; round < kRounds; ++round) {
-      const int row = (round * kWaves + wave()) * kCopyRows;
-      stage.input.copy(row, or_zeros(clamped_row(args.input, first_row + row + copied_row()), column, args.input.cols));
-      stage.weight.copy(row, or_zeros(clamped_row(args.weight, first_weight + row + copied_row()), column, args.input.cols));
+      stage.input.copy(first_copied + round * kCopyRows, or_zeros(input_rows[round], column, args.input.cols));
+      stage.weight.copy(first_copied + round * kCopyRows, or_zeros(weight_rows[round], column, args.input.cols));
     }
   };
   Quad sums[kBands][kStrips] = {};
   pipeline<2 * kRounds>(stages, ceil_div(args.input.cols, kPanelColumns), fetch, [&](int /*step*/, const Stage& stage) {
+    // For each half of the columns, the weights' operands come first and are kept.
+    constexpr int kOperands = kStrips + kBands;
+    Operand weights[kStrips];
+    read_ahead<2 * kOperands, kStrips + 2>(
+        [&](int i) {
+          const int tile = i % kOperands;
+          return tile < kStrips ? stage.weight.operand(wave_weight + tile * kTile, i / kOperands)
+                                : stage.input.operand(wave_row + (tile - kStrips) * kTile, i / kOperands);
+        },
+        [&](int i, Operand operand) {
+          const int band = i % kOperands - kStrips;
+          if (band < 0) {
+            weights[i % kOperands] = operand;
+            return;
+          }
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      Operand weights[kStrips];
-#pragma unroll
-      for (int s = 0; s < kStrips; ++s) weights[s] = stage.weight.operand(wave_weight + s * kTile, half);
-#pragma unroll
-      for (int b = 0; b < kBands; ++b) {
-        const Operand input = stage.input.operand(wave_row + b * kTile, half);
-#pragma unroll
-        for (int s = 0; s < kStrips; ++s) sums[b][s] = mfma_bf16(weights[s], input, sums[b][s]);
-      }
-    }
+          for (int s = 0; s < kStrips; ++s) sums[band][s] = mfma_bf16(weights[s], operand, sums[band][s]);
+        });
   });
 #pragma unroll
   for (int t = 0; t < kBands * kStrips; ++t) {

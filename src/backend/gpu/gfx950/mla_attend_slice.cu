@@ -47,10 +47,12 @@ __device__ __forceinline__ void store_band(SliceFlash::Band& band, const MlaAtte
   }
   if (args.gate) {
 #pragma unroll
-    for (int t = 0; t < SliceFlash::kValueTiles; ++t) band.values[t] *= load_gates(&args.gate.at(row, column + t * kTile));
+    for (int t = 0; t < SliceFlash::kValueTiles; ++t)
+      band.values[t] *= load_gates(&args.gate.at(row, column + t * kTile));
   }
 #pragma unroll
-  for (int t = 0; t < SliceFlash::kValueTiles; ++t) store(&args.out.at(row, column + t * kTile), narrow_bf16(band.values[t]));
+  for (int t = 0; t < SliceFlash::kValueTiles; ++t)
+    store(&args.out.at(row, column + t * kTile), narrow_bf16(band.values[t]));
 }
 
 __global__ __launch_bounds__(kWaves* kWarpSize, 2) void mla_slice_kernel(const MlaAttendSliceArgs args) {
@@ -66,15 +68,17 @@ __global__ __launch_bounds__(kWaves* kWarpSize, 2) void mla_slice_kernel(const M
   for (int b = 0; b < kBands; ++b) {
     const int row = min(wave_row + b * kTile + group_lane(), args.query.rows - 1);
     flash.bands[b].set_query(&args.query.at(row, head * kMlaQueryDim));
-    flash.bands[b].visible = wave_row < args.query.rows ? visible_keys(args, row) : 0;
+    flash.bands[b].visible = visible_keys(args, row);
     if (!args.is_first()) resume(flash.bands[b], args, row, head);
   }
 
   const int keys = visible_keys(args, min(block_row + kBlockRows, args.query.rows) - 1);
+  const int wave_keys = wave_row < args.query.rows ? min(keys, visible_keys(args, wave_row + kBands * kTile - 1)) : 0;
+  const int first_copied = wave() * kCopyRows;
   const auto fetch = [&](int step, SliceStage& stage) {
 #pragma unroll
     for (int round = 0; round < kRounds; ++round) {
-      const int row = (round * kWaves + wave()) * kCopyRows;
+      const int row = round * kWaves * kCopyRows + first_copied;
       const int key = min(step * kKeys + row + copied_row(), keys - 1);
       const Bf16* own = &args.key_value.at(key, head * 2 * kMlaHeadDim + copied_column());
 #pragma unroll
@@ -86,7 +90,10 @@ __global__ __launch_bounds__(kWaves* kWarpSize, 2) void mla_slice_kernel(const M
     }
   };
   pipeline<5 * kRounds>(stages, ceil_div(keys, kKeys), fetch, [&](int step, const SliceStage& stage) {
-    flash.attend(stage.keys, stage.values, step * kKeys, kMlaScoreScale * kLog2E);
+#pragma unroll 1
+    for (int row = 0; row < min(kKeys, wave_keys - step * kKeys); row += SliceFlash::kKeys) {
+      flash.attend(stage.keys, stage.values, row, step * kKeys + row, kMlaScoreScale * kLog2E);
+    }
   });
 #pragma unroll
   for (int b = 0; b < kBands; ++b) store_band(flash.bands[b], args, wave_row + b * kTile + group_lane(), head);

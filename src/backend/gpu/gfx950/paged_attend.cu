@@ -1,7 +1,7 @@
 // Attention over a paged cache, shared among blocks as attention_split.h says. A wave has 16 of an item's stacked
 // queries, so 12 or 6 heads need no padding in memory, and the rows of a verify step read the cache together. All waves
-// fetch, half a page at a time and three tiles ahead; by the instructions' cycle counts, one that multiplies can keep up
-// with a compute unit's share of the memory's bandwidth.
+// fetch, half a page at a time and three tiles ahead; by the instructions' cycle counts, one that multiplies can keep
+// up with a compute unit's share of the memory's bandwidth.
 #include <algorithm>
 
 #include "backend/gpu/gfx950/flash.h"
@@ -62,11 +62,13 @@ struct MlaE4m3Reader : MlaReader {
   }
   __device__ __forceinline__ static const Panel<kKeys>* open(const Stage& stage, int tokens) {
     __shared__ Panel<kKeys> panels[kPanels];
-    const auto* codes = reinterpret_cast<const HalfOperand*>(stage) + (moved_token(tokens) * kKeyDim + copied_column()) / 8;
+    const auto* codes =
+        reinterpret_cast<const HalfOperand*>(stage) + (moved_token(tokens) * kKeyDim + copied_column()) / 8;
 #pragma unroll
     for (int p = 0; p < kPanels; ++p) {
       const HalfOperand eight = codes[p * kPanelColumns / 8];
-      panels[p].pieces[wave() * kCopyRows + copied_row()][lane_index() % 8] = join(widen_e4m3(eight[0]), widen_e4m3(eight[1]));
+      panels[p].pieces[wave() * kCopyRows + copied_row()][lane_index() % 8] =
+          join(widen_e4m3(eight[0]), widen_e4m3(eight[1]));
     }
     __syncthreads();
     return panels;
@@ -104,8 +106,8 @@ struct Queries {
 };
 
 template <typename Reader>
-__device__ __forceinline__ void attend_segment(const Reader& reader, const Queries& queries, const AttentionSplit& split,
-                                               const Segment& segment) {
+__device__ __forceinline__ void attend_segment(const Reader& reader, const Queries& queries,
+                                               const AttentionSplit& split, const Segment& segment) {
   using Stage = typename Reader::Stage;
   __shared__ Stage stages[4];
   const AttentionItem& item = segment.item;
@@ -117,20 +119,22 @@ __device__ __forceinline__ void attend_segment(const Reader& reader, const Queri
   auto& band = flash.bands[0];
   const int query = wave() * kTile + group_lane();
   band.set_query(split.locate(queries.matrix, Reader::kKeyDim, item, min(query, item.queries - 1)));
-  band.visible = wave() * kTile < item.queries ? visible_keys(min(query, item.queries - 1)) : 0;
+  band.visible = visible_keys(min(query, item.queries - 1));
+  const bool has_queries = wave() * kTile < uniform(item.queries);
 
   const int keys = uniform(visible_keys(item.queries - 1));
   const int first_tile = uniform(segment.first_tile);
   const int32_t* pages = queries.page_table.row(uniform(segment.slot));
   const auto fetch = [&](int step, Stage& stage) {
     const int key = (first_tile + step) * kKeys;
-    reader.fetch(stage, load_uniform(pages, key / kPageTokens) * kPageTokens + key % kPageTokens, keys - key, item.kv_head);
+    reader.fetch(stage, load_uniform(pages, key / kPageTokens) * kPageTokens + key % kPageTokens, keys - key,
+                 item.kv_head);
   };
   const int steps = min(uniform(segment.end_tile), ceil_div(keys, kKeys)) - first_tile;
   pipeline<Reader::kCopies>(stages, steps, fetch, [&](int step, const Stage& stage) {
     const int key = (first_tile + step) * kKeys;
     const Panel<kKeys>* panels = Reader::open(stage, keys - key);
-    flash.attend(panels, panels + Reader::kFirstValuePanel, key, queries.scale * kLog2E);
+    if (has_queries) flash.attend(panels, panels + Reader::kFirstValuePanel, 0, key, queries.scale * kLog2E);
   });
 
   const float log2_total = band.finish();
@@ -149,7 +153,9 @@ __device__ __forceinline__ void attend_segment(const Reader& reader, const Queri
 }
 
 template <typename Reader>
-__global__ __launch_bounds__(kThreads, Reader::kBlocksPerUnit) void paged_attend_kernel(const Reader reader, const Queries queries, const AttentionSplit split) {
+__global__ __launch_bounds__(kThreads, Reader::kBlocksPerUnit) void paged_attend_kernel(const Reader reader,
+                                                                                        const Queries queries,
+                                                                                        const AttentionSplit split) {
   begin_kernel();
   SegmentWalk<kKeys, kItemQueries, kStartTiles> walk(split);
   for (Segment segment; walk.next(segment);) {
@@ -175,7 +181,11 @@ void attend(const Gpu& gpu, const Reader& reader, const Queries& queries, Attent
 void Gfx950Ops::mla_attend(const MlaAttendArgs& args) {
   note_kernel("mla_attend", "mfma");
   const gfx950::Queries queries{args.query, args.page_table, kMlaScoreScale};
-  const AttentionSplit split{.sequences = args.sequences, .kv_heads = 1, .group = args.heads, .out = args.out, .log_sum_exp = args.log_sum_exp};
+  const AttentionSplit split{.sequences = args.sequences,
+                             .kv_heads = 1,
+                             .group = args.heads,
+                             .out = args.out,
+                             .log_sum_exp = args.log_sum_exp};
   if (args.cache.type == CacheType::kBf16) {
     gfx950::attend(gpu(), gfx950::MlaBf16Reader{{args.cache}}, queries, split, scratch(kBaseScratchBytes));
   } else {
@@ -186,8 +196,10 @@ void Gfx950Ops::mla_attend(const MlaAttendArgs& args) {
 void Gfx950Ops::gqa_attend(const GqaAttendArgs& args) {
   note_kernel("gqa_attend", "mfma");
   const GqaCache& cache = args.cache;
-  const gfx950::Queries queries{args.query, args.page_table, 1 / std::sqrt(static_cast<float>(cache.head_dim)), args.causal};
-  const AttentionSplit split{.sequences = args.sequences, .kv_heads = cache.kv_heads, .group = args.heads / cache.kv_heads, .out = args.out};
+  const gfx950::Queries queries{args.query, args.page_table, 1 / std::sqrt(static_cast<float>(cache.head_dim)),
+                                args.causal};
+  const AttentionSplit split{
+      .sequences = args.sequences, .kv_heads = cache.kv_heads, .group = args.heads / cache.kv_heads, .out = args.out};
   if (cache.head_dim == 64) {
     gfx950::attend(gpu(), gfx950::GqaReader<64>{cache}, queries, split, scratch(kBaseScratchBytes));
   } else {

@@ -17,6 +17,7 @@
   __attribute__((amdgpu_flat_work_group_size(1, threads), amdgpu_waves_per_eu(((threads) * (blocks) + 255) / 256)))
 
 #define __grid_constant__
+#define __trap __builtin_trap
 
 // cuda/target.h documents these. They are the twins that fast kernels are checked against, so they stay plain.
 namespace moat::gpu {

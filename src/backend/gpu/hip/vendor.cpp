@@ -2,6 +2,7 @@
 
 #include "backend/gpu/gfx950/gfx950_ops.h"
 #include "backend/gpu/runtime/check.h"
+#include "backend/gpu/runtime/gpu_device.h"
 
 namespace moat::gpu {
 namespace {
@@ -58,6 +59,24 @@ Gpu describe_gpu(int32_t index, void* stream) {
           .stream = stream,
           .sm_count = properties.multiProcessorCount,
           .max_shared_bytes = static_cast<int32_t>(properties.sharedMemPerBlock)};
+}
+
+// With the place on the bus, in case a driver gives every GPU the same one.
+std::string uuid_of(int32_t index) {
+  hipUUID uuid{};
+  check_cuda(hipDeviceGetUuid(&uuid, index), "describe the GPU");
+  const hipDeviceProp_t properties = properties_of(index);
+  return std::string(std::begin(uuid.bytes), std::end(uuid.bytes)) +
+         fmt::format("{}:{}:{}", properties.pciDomainID, properties.pciBusID, properties.pciDeviceID);
+}
+
+// Ordinary memory is coherent with a peer only between kernels. RCCL's own buffers are of this kind.
+Buffer allocate_for_peers(int64_t bytes, Device& device) {
+  select_gpu(dynamic_cast<GpuDevice&>(device).gpu().index);
+  void* data = nullptr;
+  check_cuda(hipExtMallocWithFlags(&data, bytes, hipDeviceMallocUncached), "allocate memory for its peers");
+  return {static_cast<std::byte*>(data), bytes,
+          [](std::byte* memory, int64_t /*bytes*/) { static_cast<void>(hipFree(memory)); }};
 }
 
 void describe_model(const Gpu& gpu, DeviceInfo& info) {

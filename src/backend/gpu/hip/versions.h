@@ -26,5 +26,6 @@ extern "C" __device__ inline void __atomic_work_item_fence(__cl_mem_fence_flags,
 }
 #endif
 
+#define hipDeviceMallocUncached hipDeviceMallocFinegrained
 inline hipError_t hipGraphUpload(hipGraphExec_t /*graph*/, hipStream_t /*stream*/) { return hipSuccess; }
 #endif

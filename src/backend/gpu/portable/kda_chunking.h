@@ -20,8 +20,8 @@ __device__ __forceinline__ int32_t first_chunk_slot(const KdaArgs& args, int seq
 }
 
 // Four channels of a token's input to the convolution. Tokens before 0 come from the initial state.
-__device__ __forceinline__ uint2 conv_input(const KdaArgs& args, const Sequence& sequence, int token, int part, int head,
-                                            int channel) {
+__device__ __forceinline__ uint2 conv_input(const KdaArgs& args, const Sequence& sequence, int token, int part,
+                                            int head, int channel) {
   if (token >= 0) return load4(&args.qkv.at(sequence.first_row + token, qkv_column(args, part, head, channel)));
   if (sequence.initial_state == kNone) return {0, 0};
   return load4(&head_state(args, sequence.initial_state, head).window[kWindow + token][part][channel]);

@@ -1,6 +1,6 @@
 #pragma once
 
-// The vendor's runtime, under CUDA's names. Code in runtime/ may use only those that are mapped here.
+// The vendor's runtime, under CUDA's names. Shared code may use only those that are mapped here.
 #ifndef MOAT_HAS_HIP
 #include <cuda_runtime_api.h>
 #else
@@ -10,6 +10,7 @@
 #define cudaSuccess hipSuccess
 #define cudaErrorMemoryAllocation hipErrorOutOfMemory
 #define cudaErrorNotReady hipErrorNotReady
+#define cudaGetDeviceCount hipGetDeviceCount
 #define cudaGetErrorName hipGetErrorName
 #define cudaGetErrorString hipGetErrorString
 #define cudaGetLastError hipGetLastError
@@ -24,6 +25,12 @@
 #define cudaMemcpyDeviceToHost hipMemcpyDeviceToHost
 #define cudaMemcpyHostToDevice hipMemcpyHostToDevice
 #define cudaMemsetAsync hipMemsetAsync
+
+#define cudaIpcCloseMemHandle hipIpcCloseMemHandle
+#define cudaIpcGetMemHandle hipIpcGetMemHandle
+#define cudaIpcMemHandle_t hipIpcMemHandle_t
+#define cudaIpcMemLazyEnablePeerAccess hipIpcMemLazyEnablePeerAccess
+#define cudaIpcOpenMemHandle hipIpcOpenMemHandle
 
 #define cudaStream_t hipStream_t
 #define cudaStreamBeginCapture hipStreamBeginCapture

@@ -115,7 +115,8 @@ Buffer GpuDevice::allocate(int64_t bytes) {
     throw InputError("Cannot allocate {} on GPU {}, which has {} free: stop its other programs, or ask for less memory",
                      format_bytes(bytes), gpu_.index, format_bytes(info().free_bytes));
   }
-  return {static_cast<std::byte*>(data), bytes, [](std::byte* memory, int64_t /*bytes*/) { static_cast<void>(cudaFree(memory)); }};
+  return {static_cast<std::byte*>(data), bytes,
+          [](std::byte* memory, int64_t /*bytes*/) { static_cast<void>(cudaFree(memory)); }};
 }
 
 Buffer GpuDevice::allocate_host(int64_t bytes) {
@@ -124,7 +125,8 @@ Buffer GpuDevice::allocate_host(int64_t bytes) {
   if (is_out_of_memory(cudaMallocHost(&data, bytes))) {
     throw InputError("Cannot lock {} of host memory: free some, or raise `ulimit -l`", format_bytes(bytes));
   }
-  return {static_cast<std::byte*>(data), bytes, [](std::byte* memory, int64_t /*bytes*/) { static_cast<void>(cudaFreeHost(memory)); }};
+  return {static_cast<std::byte*>(data), bytes,
+          [](std::byte* memory, int64_t /*bytes*/) { static_cast<void>(cudaFreeHost(memory)); }};
 }
 
 void GpuDevice::upload(void* target, std::span<const std::byte> source) {

@@ -1,9 +1,9 @@
 #pragma once
 
-#include "backend/gpu/runtime/handles.h"
-#include "backend/gpu/runtime/upload_ring.h"
 #include "backend/gpu/backend.h"
 #include "backend/gpu/gpu.h"
+#include "backend/gpu/runtime/handles.h"
+#include "backend/gpu/runtime/upload_ring.h"
 #include "ops/device.h"
 
 namespace moat::gpu {

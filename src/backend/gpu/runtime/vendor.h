@@ -15,6 +15,11 @@ std::optional<std::string> why_kernels_cannot_run(const Gpu& gpu);
 
 Gpu describe_gpu(int32_t index, void* stream);
 
+std::string uuid_of(int32_t index);
+
+// Memory in which a running kernel sees what another GPU writes.
+Buffer allocate_for_peers(int64_t bytes, Device& device);
+
 // Fills in the name and the rates.
 void describe_model(const Gpu& gpu, DeviceInfo& info);
 

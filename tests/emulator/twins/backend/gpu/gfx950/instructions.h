@@ -21,11 +21,13 @@ Quad emulated_mfma(Bits a, Bits b, Quad sum, Decode value_of) {
 
 // Not inlined, since kernels unroll hundreds of them.
 [[gnu::noinline]] inline Quad mfma_bf16(Operand a, Operand b, Quad sum) {
-  return emulated_mfma<8>(a, b, sum, [](Operand bits, int i) { return i % 2 == 0 ? low_bf16(bits[i / 2]) : high_bf16(bits[i / 2]); });
+  return emulated_mfma<8>(
+      a, b, sum, [](Operand bits, int i) { return i % 2 == 0 ? low_bf16(bits[i / 2]) : high_bf16(bits[i / 2]); });
 }
 template <typename Bits>
 [[gnu::noinline]] Quad mfma_f16(Bits a, Bits b, Quad sum) {
-  return emulated_mfma<sizeof(Bits) / 2>(a, b, sum, [](Bits bits, int i) { return emulator::f16_half(bits[i / 2], i % 2); });
+  return emulated_mfma<sizeof(Bits) / 2>(a, b, sum,
+                                         [](Bits bits, int i) { return emulator::f16_half(bits[i / 2], i % 2); });
 }
 [[gnu::noinline]] inline Quad mfma_f32(float a, float b, Quad sum) {
   return emulated_mfma<1>(a, b, sum, [](float value, int /*index*/) { return value; });
