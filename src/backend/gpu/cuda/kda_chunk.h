@@ -2,7 +2,7 @@
 
 #include "backend/gpu/cuda/fine_mma.h"
 #include "backend/gpu/cuda/ptx.h"
-#include "backend/gpu/portable/kda_math.h"
+#include "backend/gpu/portable/kda_chunking.h"
 
 // Chunked KDA prefill. With G the running sum of g within a chunk, and a row of Q, K and V for each token:
 //   T = (I + diag(beta) strictly_lower((K e^G) (K e^-G)^T))^-1 diag(beta)
@@ -15,12 +15,6 @@
 // underflows is lost beside the output norm's epsilon; and a value too large for fp16 ends as NaN, which fails its
 // request. Only e^-G needs a wide range, so the two products with it are in tf32.
 namespace moat::gpu::kda {
-
-inline constexpr int kChunkTokens = 16;
-static_assert(kPageTokens % kChunkTokens == 0);
-
-// e^G and e^-G must stay well inside the range of a float, which ends near e^87.
-inline bool suits_chunks(float decay_bound) { return decay_bound < 0 && decay_bound * kChunkTokens >= -80; }
 
 // An mma spreads a matrix over eight quads of four lanes.
 __device__ __forceinline__ int quad() { return lane_index() / 4; }
@@ -68,22 +62,6 @@ struct alignas(128) Chunk {
   int32_t first_row;
   int32_t rows;  // 0 if the slot is not used
 };
-
-// Chunks lie by [head][slot]. A sequence's slots follow from its own entry, at the cost of one spare slot for each.
-MOAT_HOST_DEVICE inline int32_t chunk_slots(const KdaArgs& args) {
-  return args.rows / kChunkTokens + args.sequences.count;
-}
-__device__ __forceinline__ int32_t first_chunk_slot(const KdaArgs& args, int sequence) {
-  return (args.sequences.entries[sequence].first_row - args.first_row) / kChunkTokens + sequence;
-}
-
-// Four channels of a token's input to the convolution. Tokens before 0 come from the initial state.
-__device__ __forceinline__ uint2 conv_input(const KdaArgs& args, const Sequence& sequence, int token, int part,
-                                            int head, int channel) {
-  if (token >= 0) return load4(&args.qkv.at(sequence.first_row + token, qkv_column(args, part, head, channel)));
-  if (sequence.initial_state == kNone) return {0, 0};
-  return load4(&head_state(args, sequence.initial_state, head).window[kWindow + token][part][channel]);
-}
 
 void prepare_chunks(const Gpu& gpu, const KdaArgs& args, Chunk* chunks);
 // Writes the outputs, the state and any snapshot.

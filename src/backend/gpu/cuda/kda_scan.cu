@@ -117,31 +117,6 @@ class StateSlice {
   float tiles_[4 * kBands][4];
 };
 
-// The tokens of this chunk of the prompt that its snapshot covers, or 0 if it takes none.
-__device__ __forceinline__ int snapshot_tokens(const Sequence& sequence) {
-  const int tokens = sequence.snapshot_at - sequence.context;
-  return sequence.snapshot_state != kNone && tokens > 0 && tokens <= sequence.rows ? tokens : 0;
-}
-
-// One warp's task. A lane reads all of its channels' old window before it writes any.
-__device__ __forceinline__ void store_windows(const KdaArgs& args, const Sequence& sequence, int head) {
-  const int channel = 4 * lane_index();
-  const int snapshot = snapshot_tokens(sequence);
-  uint2 last[kWindow * kParts];
-  uint2 inner[kWindow * kParts];
-#pragma unroll
-  for (int i = 0; i < kWindow * kParts; ++i) {
-    last[i] = conv_input(args, sequence, sequence.rows - kWindow + i / kParts, i % kParts, head, channel);
-    inner[i] = conv_input(args, sequence, snapshot - kWindow + i / kParts, i % kParts, head, channel);
-  }
-#pragma unroll
-  for (int i = 0; i < kWindow * kParts; ++i) {
-    store4(&head_state(args, sequence.state, head).window[i / kParts][i % kParts][channel], last[i]);
-    if (snapshot == 0) continue;
-    store4(&head_state(args, sequence.snapshot_state, head).window[i / kParts][i % kParts][channel], inner[i]);
-  }
-}
-
 template <typename T>
 __device__ __forceinline__ void start_copy(T& to, const void* from, int thread) {
   constexpr int kPieces = sizeof(T) / sizeof(uint4);

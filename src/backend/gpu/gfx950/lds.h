@@ -52,9 +52,11 @@ struct Panel {
 };
 
 // Calls use(step, stage) for each step, once the whole block's fetch(step, stage) has landed, and keeps the other
-// stages on their way meanwhile. In a fetch, a wave starts kCopies copies, or more, or none at all.
+// stages on their way meanwhile. In a fetch, a wave starts at least kCopies copies. There is always a step 0, since a
+// way round the loop makes the compiler keep a second copy of the sums.
 template <int kCopies, typename Stage, int kStages, typename Fetch, typename Use>
 __device__ __forceinline__ void pipeline(Stage (&stages)[kStages], int steps, Fetch fetch, Use use) {
+  steps = max(steps, 1);
   for (int step = 0; step < min(steps, kStages - 1); ++step) fetch(step, stages[step]);
   int vacant = kStages - 1;
   for (int step = 0; step < steps; ++step) {

@@ -79,7 +79,7 @@ __global__ __launch_bounds__(kWaves* kWarpSize, 2) void mla_slice_kernel(const M
 #pragma unroll
     for (int round = 0; round < kRounds; ++round) {
       const int row = round * kWaves * kCopyRows + first_copied;
-      const int key = min(step * kKeys + row + copied_row(), keys - 1);
+      const int key = min(step * kKeys + row + copied_row(), args.key_value.rows - 1);
       const Bf16* own = &args.key_value.at(key, head * 2 * kMlaHeadDim + copied_column());
 #pragma unroll
       for (int p = 0; p < 2; ++p) {

@@ -122,7 +122,7 @@ __device__ __forceinline__ void attend_segment(const Reader& reader, const Queri
   band.visible = visible_keys(min(query, item.queries - 1));
   const bool has_queries = wave() * kTile < uniform(item.queries);
 
-  const int keys = uniform(visible_keys(item.queries - 1));
+  const int keys = uniform(segment.keys);
   const int first_tile = uniform(segment.first_tile);
   const int32_t* pages = queries.page_table.row(uniform(segment.slot));
   const auto fetch = [&](int step, Stage& stage) {
@@ -130,7 +130,7 @@ __device__ __forceinline__ void attend_segment(const Reader& reader, const Queri
     reader.fetch(stage, load_uniform(pages, key / kPageTokens) * kPageTokens + key % kPageTokens, keys - key,
                  item.kv_head);
   };
-  const int steps = min(uniform(segment.end_tile), ceil_div(keys, kKeys)) - first_tile;
+  const int steps = uniform(min(segment.end_tile, ceil_div(visible_keys(item.queries - 1), kKeys))) - first_tile;
   pipeline<Reader::kCopies>(stages, steps, fetch, [&](int step, const Stage& stage) {
     const int key = (first_tile + step) * kKeys;
     const Panel<kKeys>* panels = Reader::open(stage, keys - key);

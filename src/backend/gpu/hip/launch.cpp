@@ -1,4 +1,4 @@
-#include "backend/gpu/cuda/launch.h"
+#include "backend/gpu/hip/launch.h"
 
 #include "backend/gpu/runtime/check.h"
 

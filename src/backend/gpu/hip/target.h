@@ -3,7 +3,7 @@
 #include <cstring>
 #include <type_traits>
 
-#include "backend/gpu/cuda/launch.h"
+#include "backend/gpu/hip/launch.h"
 #include "backend/gpu/hip/versions.h"
 
 #if defined(__HIP_DEVICE_COMPILE__) && !defined(__GFX9__)
