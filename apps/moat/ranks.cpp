@@ -25,6 +25,7 @@ int run_as_rank(const CommandLine& line, CommandBody command, Shard place) {
   if (place.rank != 0 && line.log_level == log::Level::kInfo) log::set_level(log::Level::kWarning);
   // Before MPI starts its threads. Only rank 0 ever takes these signals: it stops the others once it has drained.
   if (line.command == Command::kServe) const StopSignals held_back;
+  std::signal(SIGPIPE, SIG_IGN);  // MPI may write to the socket of a rank that has died
   prepare_backend(line, place.rank);
 
   MpiCluster cluster(line.ranks.stall_seconds);

@@ -60,6 +60,10 @@ void JobRunner::cancel(JobId id) {
   queue_->post([this, id] { remove(id); });
 }
 
+ApiError engine_failed() {
+  return {503, "The engine has failed; see /health, and restart the server", "", "engine_failed"};
+}
+
 void JobRunner::fail_all(ApiError (*make_error)()) {
   queue_->post([this, make_error] {
     while (!running_.empty()) fail(running_.begin()->first, make_error());
@@ -111,7 +115,7 @@ void JobRunner::deliver(JobId id, Running& running, int32_t index, Update update
     if (reason == FinishReason::kNonFinite) {
       throw ApiError(500, "The model's logits were not finite, so this request was stopped", "", "non_finite_logits");
     }
-    throw ApiError(503, "The engine has failed; see /health, and restart the server", "", "engine_failed");
+    throw engine_failed();
   }
   if (delta.finish && ++running.finished_choices == running.job->choices()) {
     log::debug("Finished a request: {} prompt tokens ({} cached) and {} generated in {:.3f} s",

@@ -52,4 +52,6 @@ class JobRunner {
   std::shared_ptr<WorkQueue> queue_;  // shared with the engine's listeners, which may outlive the runner
 };
 
+ApiError engine_failed();
+
 }  // namespace moat

@@ -18,7 +18,7 @@ constexpr auto kLoadLogPeriod = std::chrono::seconds(10);
 
 ApiError shutting_down() { return {503, "The server is shutting down; try another", "", "shutting_down"}; }
 
-ApiError engine_failed(std::string_view reason) {
+ApiError engine_failed_because(std::string_view reason) {
   return {503, fmt::format("The engine has failed, so restart the server: {}", reason), "", "engine_failed"};
 }
 
@@ -50,7 +50,7 @@ void Routes::fail_running_requests() {
 void Routes::fail(std::string reason) {
   failure_ = std::move(reason);
   has_failed_ = true;
-  if (is_loaded_) loaded_->runner.fail_all(engine_failed(failure_));
+  if (is_loaded_) loaded_->runner.fail_all(engine_failed);
 }
 
 void Routes::handle(http::Request request, std::shared_ptr<http::Responder> responder) {
@@ -149,11 +149,11 @@ void Routes::detokenize(const Exchange& exchange) {
 }
 
 Routes::Loaded& Routes::ready() const {
-  if (has_failed_) throw engine_failed(failure_);
+  if (has_failed_) throw engine_failed_because(failure_);
   if (is_draining_) throw shutting_down();
   if (!is_loaded_) throw ApiError(503, "The model is loading; try again soon", "", "loading");
   if (const std::string failure = loaded_->model.generator->stats().failure; !failure.empty()) {
-    throw engine_failed(failure);
+    throw engine_failed_because(failure);
   }
   return *loaded_;
 }
