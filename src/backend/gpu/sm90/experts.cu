@@ -63,18 +63,23 @@ struct Cursor {
   }
 };
 
+__device__ __forceinline__ int items_per_group(const ExpertProduct& product) {
+  return ceil_div(product.layout.strips, kItemStrips);
+}
+
+__device__ __forceinline__ ExpertGroup group_of_item(const ExpertProduct& product, int item) {
+  const int index = item / items_per_group(product);
+  return index < product.max_groups ? product.group(index) : ExpertGroup{};
+}
+
 // Calls visit(group, first strip) for each of the block's items. The next group is loaded meanwhile.
 template <typename Visit>
 __device__ __forceinline__ void for_each_item(const ExpertProduct& product, Visit visit) {
-  const int group_items = ceil_div(product.layout.strips, kItemStrips);
-  const auto group_of = [&](int item) {
-    return item < product.max_groups * group_items ? product.group(item / group_items) : ExpertGroup{};
-  };
-  ExpertGroup next = group_of(blockIdx.x);
+  ExpertGroup next = group_of_item(product, blockIdx.x);
   for (int item = blockIdx.x; next.count > 0; item += gridDim.x) {
     const ExpertGroup group = next;
-    next = group_of(item + gridDim.x);
-    visit(group, item % group_items * kItemStrips);
+    next = group_of_item(product, item + gridDim.x);
+    visit(group, item % items_per_group(product) * kItemStrips);
   }
 }
 
@@ -185,7 +190,7 @@ __global__ __launch_bounds__(kThreads, 1) void grouped_kernel(ExpertProduct prod
   } else {
     grow_registers<224>();
     // Out of step, each warpgroup has the tensor cores while the other stores its results.
-    if (warpgroup == 2 && shape.stagger > 0) {
+    if (warpgroup == 2 && shape.stagger > 0 && group_of_item(product, blockIdx.x).count > 0) {
       at.filled().wait(0);
       __nanosleep(shape.stagger);
     }
