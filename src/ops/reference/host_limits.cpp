@@ -37,11 +37,11 @@ int64_t read_field(const std::string& path, const std::string& key) {
 // The folders of the process's group and its ancestors, each ending in a slash. Version 2 has no controller's name.
 std::vector<std::string> group_folders(const std::string& root, const std::string& controller) {
   std::vector<std::string> folders;
+  const std::string mount = root + "/sys/fs/cgroup/" + controller;
   std::ifstream file(root + "/proc/self/cgroup");
   for (std::string id, controllers, group;
        std::getline(file, id, ':') && std::getline(file, controllers, ':') && std::getline(file, group);) {
     if (("," + controllers + ",").find("," + controller + ",") == std::string::npos) continue;
-    const std::string mount = root + "/sys/fs/cgroup/" + controller;
     for (; group.size() > 1 && group.front() == '/'; group.erase(group.rfind('/'))) {
       folders.push_back(mount + group + "/");
     }

@@ -23,7 +23,7 @@ std::vector<TokenId> ranked(Logits logits) {
   std::vector<TokenId> order(logits.size());
   std::iota(order.begin(), order.end(), 0);
   const auto merit = [&](TokenId token) { return std::isnan(logits[token]) ? -kInfinity : logits[token]; };
-  std::ranges::stable_sort(order, [&](TokenId a, TokenId b) { return merit(a) > merit(b); });
+  std::ranges::sort(order, [&](TokenId a, TokenId b) { return merit(a) != merit(b) ? merit(a) > merit(b) : a < b; });
   return order;
 }
 
