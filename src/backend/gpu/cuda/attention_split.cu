@@ -120,6 +120,18 @@ AttentionSplit place_parts(AttentionSplit split, std::byte* scratch) {
   return split;
 }
 
+AttentionSplit split_mla(const Gpu& gpu, const MlaAttendArgs& args, int32_t item_queries, std::byte* scratch) {
+  return place_parts({.sequences = args.sequences,
+                      .kv_heads = 1,
+                      .group = args.heads,
+                      .value_dim = kMlaLatentDim,
+                      .item_queries = item_queries,
+                      .blocks = gpu.sm_count,
+                      .out = args.out,
+                      .log_sum_exp = args.log_sum_exp},
+                     scratch);
+}
+
 void merge_parts(const Gpu& gpu, const AttentionSplit& split) {
   constexpr int kBlockValues = 8192;  // larger parts are shared among several blocks
   const int shares = ceil_div(split.item_queries * split.value_dim, kBlockValues);

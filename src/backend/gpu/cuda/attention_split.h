@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backend/gpu/cuda/fragments.h"
-#include "ops/batch.h"
+#include "ops/mla.h"
 #include "ops/scratch.h"
 
 // How attention over a paged cache is shared among a fixed number of blocks, whatever lengths a graph is replayed with.
@@ -37,6 +37,15 @@ struct ResultWriter {
       store_pair(part + column, low, high);
     } else {
       store_pair(out + column, low, high);
+    }
+  }
+  // One of a lane's two rows of some products' sums.
+  template <int kSums>
+  __device__ __forceinline__ void store_row(int first_column, const float (&sums)[kSums][4], int half,
+                                            float scale = 1) const {
+#pragma unroll
+    for (int n = 0; n < kSums; ++n) {
+      store(first_column + 8 * n + fragment_column(), sums[n][2 * half] * scale, sums[n][2 * half + 1] * scale);
     }
   }
   __device__ __forceinline__ void store_log2_total(float value) const {
@@ -87,6 +96,9 @@ struct AttentionSplit {
 // Lays the parts out in kBaseScratchBytes, with fewer blocks if that is too small for them.
 AttentionSplit place_parts(AttentionSplit split, std::byte* scratch);
 
+// With a block on each SM.
+AttentionSplit split_mla(const Gpu& gpu, const MlaAttendArgs& args, int32_t item_queries, std::byte* scratch);
+
 void merge_parts(const Gpu& gpu, const AttentionSplit& split);
 
 // A block's share of one item.
@@ -100,18 +112,18 @@ struct Segment {
   int32_t part = kNone;
 };
 
-// Every warp works the division out for itself, which needs no barrier and no launch of its own.
+// A whole warp constructs it, working the division out for itself, which needs no barrier and no launch of its own.
 // Starting an item takes as long as kStartTiles tiles, and counts as that many, so that a block does not get all the
 // short sequences of a skewed batch.
 template <int kTileKeys, int kItemQueries, int kStartTiles>
 class SegmentWalk {
  public:
-  __device__ __forceinline__ explicit SegmentWalk(const AttentionSplit& split) : split_(split) {
+  __device__ __forceinline__ explicit SegmentWalk(const AttentionSplit& split) {
     if (threadIdx.x == 0) split.headers[2 * blockIdx.x].blocks = split.headers[2 * blockIdx.x + 1].blocks = 0;
     const int count = split.sequences.count;
     int total = 0;
 #pragma unroll 4
-    for (int i = lane_index(); i < count; i += kWarpSize) total += cost(split.sequences.entries[i]);
+    for (int i = lane_index(); i < count; i += kWarpSize) total += cost(split, split.sequences.entries[i]);
     total = warp_sum(total);
     run_ = max(ceil_div(total, split.blocks), 1);
     cursor_ = blockIdx.x * run_;
@@ -120,7 +132,7 @@ class SegmentWalk {
     // Passes over the sequences that end before this run.
     while (sequence_ < count) {
       const int own = sequence_ + lane_index();
-      const int end = sequence_start_ + warp_prefix_sum(own < count ? cost(split.sequences.entries[own]) : 0);
+      const int end = sequence_start_ + warp_prefix_sum(own < count ? cost(split, split.sequences.entries[own]) : 0);
       const int passed = count_lanes(ballot(end <= cursor_));
       if (passed > 0) sequence_start_ = shuffle(end, passed - 1);
       sequence_ += passed;
@@ -129,11 +141,11 @@ class SegmentWalk {
   }
 
   // False when the run is over.
-  __device__ __forceinline__ bool next(Segment& segment) {
+  __device__ __forceinline__ bool next(const AttentionSplit& split, Segment& segment) {
     while (cursor_ < end_) {
-      const Sequence sequence = split_.sequences.entries[sequence_];
-      if (cursor_ >= sequence_start_ + cost(sequence)) {
-        sequence_start_ += cost(sequence);
+      const Sequence sequence = split.sequences.entries[sequence_];
+      if (cursor_ >= sequence_start_ + cost(split, sequence)) {
+        sequence_start_ += cost(split, sequence);
         ++sequence_;
         continue;
       }
@@ -145,15 +157,14 @@ class SegmentWalk {
       cursor_ = tiles_start + tiles;
       if (first_tile >= end_tile) break;
 
-      const int first_query = index % items_per_kv_head(sequence) * kItemQueries;
-      const AttentionItem item{sequence.first_row, index / items_per_kv_head(sequence), first_query,
-                               min(sequence.rows * split_.group - first_query, kItemQueries)};
+      const int first_query = index % items_per_kv_head(split, sequence) * kItemQueries;
+      const AttentionItem item{sequence.first_row, index / items_per_kv_head(split, sequence), first_query,
+                               min(sequence.rows * split.group - first_query, kItemQueries)};
       segment = {item, sequence.slot, sequence.context, sequence.context + sequence.rows, first_tile, end_tile, kNone};
       if (end_tile - first_tile < tiles) {
         const int first_block = tiles_start / run_;
         segment.part = AttentionSplit::part_index(blockIdx.x, first_block);
-        if (threadIdx.x == 0)
-          split_.headers[segment.part] = {item, first_block, (cursor_ - 1) / run_ - first_block + 1};
+        if (threadIdx.x == 0) split.headers[segment.part] = {item, first_block, (cursor_ - 1) / run_ - first_block + 1};
       }
       return true;
     }
@@ -164,15 +175,14 @@ class SegmentWalk {
   __device__ __forceinline__ static int key_tiles(const Sequence& sequence) {
     return ceil_div(sequence.context + sequence.rows, kTileKeys);
   }
-  __device__ __forceinline__ int items_per_kv_head(const Sequence& sequence) const {
-    return ceil_div(sequence.rows * split_.group, kItemQueries);
+  __device__ __forceinline__ static int items_per_kv_head(const AttentionSplit& split, const Sequence& sequence) {
+    return ceil_div(sequence.rows * split.group, kItemQueries);
   }
   // Padding has no rows, and so no cost.
-  __device__ __forceinline__ int cost(const Sequence& sequence) const {
-    return split_.kv_heads * items_per_kv_head(sequence) * (kStartTiles + key_tiles(sequence));
+  __device__ __forceinline__ static int cost(const AttentionSplit& split, const Sequence& sequence) {
+    return split.kv_heads * items_per_kv_head(split, sequence) * (kStartTiles + key_tiles(sequence));
   }
 
-  const AttentionSplit& split_;
   int run_ = 0;  // these count tiles
   int cursor_ = 0;
   int end_ = 0;

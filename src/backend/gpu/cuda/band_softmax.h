@@ -14,11 +14,9 @@ __device__ __forceinline__ float normalizer(float total_weight) {
 
 // Online softmax for a warp's band of queries, in the layout of mma.sync's sums, which wgmma's share. Scores are
 // scaled to powers of two. Arrays of two are for the lane's two rows.
-template <int kValueDim>
 struct BandSoftmax {
   float max_score[2] = {kLowestScore, kLowestScore};
-  float total[2] = {};  // of this lane's columns only, until finish()
-  float values[kValueDim / 8][4] = {};
+  float total[2] = {};  // of this lane's columns only, until sum_totals()
 
   // Hides all but the first `visible` keys of each row.
   template <int kSums>
@@ -40,7 +38,7 @@ struct BandSoftmax {
     return decay;
   }
 
-  // Turns scores into weights. `values` must be multiplied by `decay` before these weights are applied.
+  // Turns scores into weights. Earlier sums must be multiplied by `decay` before these weights are applied.
   template <int kSums>
   __device__ __forceinline__ void weigh(float (&scores)[kSums][4], float scale, float (&decay)[2]) {
 #pragma unroll
@@ -60,21 +58,32 @@ struct BandSoftmax {
     }
   }
 
-  __device__ __forceinline__ void scale_values(const float (&factors)[2]) {
-#pragma unroll
-    for (auto& sums : values) {
-#pragma unroll
-      for (int i = 0; i < 4; ++i) sums[i] *= factors[i / 2];
-    }
-  }
-
-  // Leaves the attention's result in `values`.
-  __device__ __forceinline__ void finish() {
+  __device__ __forceinline__ void sum_totals() {
     for (float& sum : total) sum = warp_sum<4>(sum);
-    scale_values({normalizer(total[0]), normalizer(total[1])});
   }
 
   __device__ __forceinline__ float log2_total(int half) const { return max_score[half] + fast_log2(total[half]); }
+};
+
+template <int kSums>
+__device__ __forceinline__ void scale_rows(float (&sums)[kSums][4], const float (&factors)[2]) {
+#pragma unroll
+  for (auto& sum : sums) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) sum[i] *= factors[i / 2];
+  }
+}
+
+// For a warp that also sums the weighted values.
+template <int kValueDim>
+struct BandAttention : BandSoftmax {
+  float values[kValueDim / 8][4] = {};
+
+  // Leaves the result in `values`.
+  __device__ __forceinline__ void finish() {
+    sum_totals();
+    scale_rows(values, {normalizer(total[0]), normalizer(total[1])});
+  }
 };
 
 // The weights of keys 16 * step onwards, as an a operand.

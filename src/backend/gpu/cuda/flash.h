@@ -38,7 +38,7 @@ struct FlashBand {
 
   uint32_t queries[kKeyDim / 16][4] = {};
   int visible[2] = {};  // how many keys each of the lane's rows sees
-  BandSoftmax<kValueDim> softmax;
+  BandAttention<kValueDim> softmax;
 
   __device__ __forceinline__ void set_query(int half, const Bf16* query, int visible_keys) {
     visible[half] = visible_keys;
@@ -83,7 +83,7 @@ struct FlashBand {
     if (needs_mask) softmax.mask(scores, visible[0] - first_key, visible[1] - first_key);
     float decay[2];
     softmax.weigh(scores, scale, decay);
-    softmax.scale_values(decay);
+    scale_rows(softmax.values, decay);
 #pragma unroll
     for (int step = 0; step < kFlashKeys / 16; ++step) {
       uint32_t weights[4];

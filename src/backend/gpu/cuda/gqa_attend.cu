@@ -44,10 +44,7 @@ __device__ __forceinline__ void attend_segment(const GqaAttendArgs& args, const 
     const int query = warp_index() * kBandRows + fragment_row(half);
     if (query >= item.queries) continue;
     const ResultWriter writer = split.writer(item, segment.part, query);
-#pragma unroll
-    for (int n = 0; n < kDim / 8; ++n) {
-      writer.store(8 * n + fragment_column(), band.softmax.values[n][2 * half], band.softmax.values[n][2 * half + 1]);
-    }
+    writer.store_row(0, band.softmax.values, half);
     if (fragment_column() == 0) writer.store_log2_total(band.softmax.log2_total(half));
   }
 }
@@ -56,7 +53,7 @@ template <int kDim>
 __global__ __launch_bounds__(kThreads, kBlocksPerSm) void gqa_attend_kernel(GqaAttendArgs args, AttentionSplit split) {
   begin_kernel();
   SegmentWalk<kFlashKeys, kItemQueries, kStartTiles> walk(split);
-  for (Segment segment; walk.next(segment);) {
+  for (Segment segment; walk.next(split, segment);) {
     attend_segment<kDim>(args, split, segment);
     __syncthreads();  // the next segment overwrites the stages
   }

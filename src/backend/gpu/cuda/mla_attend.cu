@@ -5,12 +5,12 @@
 //   values:  a warp has 64 of the 512 columns
 // A tile is read from memory once and serves as both keys and values. An FP8 tile is first widened to bf16.
 #include <algorithm>
-#include <cstdlib>
 
 #include "backend/gpu/cuda/attention_split.h"
 #include "backend/gpu/cuda/band_softmax.h"
 #include "backend/gpu/cuda/cuda_ops.h"
 #include "backend/gpu/portable/mla_cache.h"
+#include "backend/gpu/sm90/mla.h"
 
 namespace moat::gpu {
 namespace {
@@ -19,8 +19,7 @@ constexpr int kWarps = 8;
 constexpr int kThreads = kWarps * kWarpSize;
 constexpr int kTileKeys = 32;
 constexpr int kStartTiles = 2;
-constexpr int kMinStages = 2;
-constexpr int kMaxStages = 4;
+constexpr int kMaxStages = 4;  // two fit on the smallest GPU
 
 constexpr int kQuarters = 4;
 constexpr int kQuarterDim = kMlaCacheDim / kQuarters;
@@ -35,10 +34,7 @@ using Tile = Bf16[kTileKeys][kPitch];
 // The stages follow it in shared memory.
 template <int kQueries>
 struct alignas(128) Exchange {
-  union {
-    Bf16 queries[kQueries][kPitch];  // on their way to registers
-    float scores[kQuarters][kQueries][padded(kTileKeys)];
-  };
+  float scores[kQuarters][kQueries][padded(kTileKeys)];
   Bf16 weights[kQueries][padded(kTileKeys)];
   float decays[kQueries];
   float normalizers[kQueries];
@@ -158,7 +154,8 @@ class SegmentAttention {
     }
   }
 
-  __device__ __forceinline__ void copy_queries(const Matrix<const Bf16>& queries) const {
+  __device__ __forceinline__ void copy_queries(Tile& to, const Matrix<const Bf16>& queries) const {
+    static_assert(kBands * kBandRows <= kTileKeys);
 #pragma unroll
     for (int band = 0; band < kBands; ++band) {
       const int query = softmax_query(band);
@@ -166,18 +163,18 @@ class SegmentAttention {
       const Bf16* from = split_.locate(queries, kMlaCacheDim, segment_.item, valid ? query : 0);
       for (int column = threadIdx.x % kQueryThreads * kVectorValues; column < kMlaCacheDim;
            column += kQueryThreads * kVectorValues) {
-        cp_async(&shared().queries[query][column], from + column, valid);
+        cp_async(&to[query][column], from + column, valid);
       }
     }
     cp_async_commit();
   }
 
-  __device__ __forceinline__ void load_queries() {
+  __device__ __forceinline__ void load_queries(const Tile& from) {
 #pragma unroll
     for (int band = 0; band < kBands; ++band) {
 #pragma unroll
       for (int step = 0; step < kQuarterDim / 16; ++step) {
-        load_a(queries_[band][step], &shared().queries[band * kBandRows][quarter() * kQuarterDim + 16 * step], kPitch);
+        load_a(queries_[band][step], &from[band * kBandRows][quarter() * kQuarterDim + 16 * step], kPitch);
       }
     }
   }
@@ -270,12 +267,7 @@ class SegmentAttention {
     for_own_rows([&](int band, int half, int query) {
       if (query >= segment_.item.queries) return;
       const ResultWriter writer = split_.writer(segment_.item, segment_.part, query);
-      const float scale = shared().normalizers[query];
-#pragma unroll
-      for (int n = 0; n < kWarpColumns / 8; ++n) {
-        writer.store(warp_index() * kWarpColumns + 8 * n + fragment_column(), values_[band][n][2 * half] * scale,
-                     values_[band][n][2 * half + 1] * scale);
-      }
+      writer.store_row(warp_index() * kWarpColumns, values_[band], half, shared().normalizers[query]);
     });
   }
 
@@ -310,15 +302,16 @@ template <int kBands>
 __global__ __launch_bounds__(kThreads) void mla_attend_kernel(MlaAttendArgs args, AttentionSplit split, int stages) {
   using Attention = SegmentAttention<kBands>;
   auto* tiles = reinterpret_cast<Tile*>(dynamic_shared<typename Attention::Shared>() + 1);
+  Tile& spare = tiles[args.cache.type == CacheType::kBf16 ? stages - 1 : 0];  // unused until a tile is taken
   begin_kernel();
   SegmentWalk<kTileKeys, kBands * kBandRows, kStartTiles> walk(split);
-  for (Segment segment; walk.next(segment);) {
+  for (Segment segment; walk.next(split, segment);) {
     Attention attention(split, segment);
-    attention.copy_queries(args.query);
+    attention.copy_queries(spare, args.query);
     TileStream stream(args, segment, tiles, stages);
     stream.wait_for_earlier_copies();
     __syncthreads();
-    attention.load_queries();
+    attention.load_queries(spare);
     for (int index = segment.first_tile; index < segment.end_tile; ++index) {
       const Tile& tile = stream.take(index);
       attention.score(tile);
@@ -332,24 +325,12 @@ __global__ __launch_bounds__(kThreads) void mla_attend_kernel(MlaAttendArgs args
 }
 
 template <int kBands>
-int stages_that_fit(const Gpu& gpu) {
-  const size_t room = gpu.max_shared_bytes - sizeof(Exchange<kBands * kBandRows>);
-  return std::min(static_cast<int>(room / sizeof(Tile)), getenv("STAGES") ? atoi(getenv("STAGES")) : kMaxStages);
-}
-
-template <int kBands>
 void attend(const Gpu& gpu, const MlaAttendArgs& args, std::byte* scratch) {
-  const AttentionSplit split = place_parts({.sequences = args.sequences,
-                                            .kv_heads = 1,
-                                            .group = args.heads,
-                                            .value_dim = kMlaLatentDim,
-                                            .item_queries = kBands * kBandRows,
-                                            .blocks = gpu.sm_count,
-                                            .out = args.out,
-                                            .log_sum_exp = args.log_sum_exp},
-                                           scratch);
-  const int stages = stages_that_fit<kBands>(gpu);
-  const auto bytes = static_cast<int32_t>(sizeof(Exchange<kBands * kBandRows>) + stages * sizeof(Tile));
+  const AttentionSplit split = split_mla(gpu, args, kBands * kBandRows, scratch);
+  constexpr int kExchangeBytes = sizeof(Exchange<kBands * kBandRows>);
+  constexpr int kTileBytes = sizeof(Tile);
+  const int stages = std::min((gpu.max_shared_bytes - kExchangeBytes) / kTileBytes, kMaxStages);
+  const int bytes = kExchangeBytes + stages * kTileBytes;
   launch(gpu, mla_attend_kernel<kBands>, {.grid = {split.blocks}, .block = {kThreads}, .shared_bytes = bytes}, args,
          split, stages);
   merge_parts(gpu, split);
@@ -358,14 +339,18 @@ void attend(const Gpu& gpu, const MlaAttendArgs& args, std::byte* scratch) {
 }  // namespace
 
 void CudaOps::mla_attend(const MlaAttendArgs& args) {
-  constexpr int kWideBands = 2;
   if (args.sequences.count == 0) return;
-  const bool is_wide =
-      args.sequences.max_rows * args.heads > kBandRows && stages_that_fit<kWideBands>(gpu()) >= kMinStages;
+  const int queries = args.sequences.max_rows * args.heads;
+  if constexpr (kBuiltWithSm90) {
+    if (use_sm90_ && args.cache.type == CacheType::kBf16 && queries > 2 * kBandRows) {
+      note_kernel("mla_attend", "wgmma");
+      sm90::mla_attend(gpu(), args, scratch(kBaseScratchBytes));
+      return;
+    }
+  }
+  const bool is_wide = queries > kBandRows;
   note_kernel("mla_attend", is_wide ? "mma_wide" : "mma");
-  auto chosen = is_wide ? attend<kWideBands> : attend<1>;
-  if (getenv("BANDS") && is_wide) chosen = atoi(getenv("BANDS")) == 3 ? attend<3> : attend<1>;
-  chosen(gpu(), args, scratch(kBaseScratchBytes));
+  (is_wide ? attend<2> : attend<1>)(gpu(), args, scratch(kBaseScratchBytes));
 }
 
 }  // namespace moat::gpu

@@ -2,7 +2,7 @@
 #include "backend/gpu/cuda/cuda_ops.h"
 #include "backend/gpu/cuda/flash.h"
 #include "backend/gpu/cuda/mla_slice.h"
-#include "backend/gpu/sm90/mla_attend_slice.h"
+#include "backend/gpu/sm90/mla.h"
 
 namespace moat::gpu {
 namespace {
@@ -43,7 +43,7 @@ __global__ __launch_bounds__(kThreads) void mla_attend_slice_kernel(MlaAttendSli
 
 void CudaOps::mla_attend_slice(const MlaAttendSliceArgs& args) {
   if constexpr (kBuiltWithSm90) {
-    if (use_sm90_ && getenv("VARIANT")) {
+    if (use_sm90_) {
       note_kernel("mla_attend_slice", "wgmma");
       sm90::mla_attend_slice(gpu(), args);
       return;

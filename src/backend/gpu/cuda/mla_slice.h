@@ -6,7 +6,7 @@
 // What the kernels for mla_attend_slice share: which keys a row sees, and how results pass from slice to slice.
 namespace moat::gpu {
 
-using SliceSoftmax = BandSoftmax<kMlaHeadDim>;
+using SliceSoftmax = BandAttention<kMlaHeadDim>;
 
 __device__ __forceinline__ int visible_keys(const MlaAttendSliceArgs& args, int row) {
   return max(0, min(args.query_position + row + 1 - args.key_position, args.key_value.rows));

@@ -5,10 +5,9 @@
 // previous tile's values, and the two warpgroups take turns to issue.
 //
 // When the rows are too few to fill the GPU, a cluster of blocks shares their keys, and merges through shared memory.
-#include "backend/gpu/sm90/mla_attend_slice.h"
+#include "backend/gpu/sm90/mla.h"
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "backend/gpu/cuda/mla_slice.h"
 #include "backend/gpu/sm90/wgmma.h"
@@ -26,7 +25,6 @@ constexpr int kStages = 2;
 constexpr int kMaxSplits = 8;
 constexpr int kOwnPanels = kMlaHeadDim / kPanelColumns;
 constexpr int kKeyPanels = kMlaQueryDim / kPanelColumns;
-constexpr int kPanelSteps = kPanelColumns / 16;
 constexpr int kSums = kMlaHeadDim / 8;
 constexpr int kFirstTurnBarrier = 1;  // one for each consumer
 constexpr int kConsumersBarrier = kFirstTurnBarrier + kConsumers;
@@ -95,15 +93,12 @@ __device__ __forceinline__ Work own_work(const MlaAttendSliceArgs& args) {
 }
 
 // Keys run one tile ahead of values, as the consumers use them.
-template <int kVariant>
 __device__ __forceinline__ void produce(Shared& shared, const Maps& maps, const Work& work) {
   if (work.tiles == 0) return;
-  if (!(kVariant & 1)) {
-    shared.queries_filled.arrive_expecting(sizeof(shared.queries));
-    for (int i = 0; i < kKeyPanels; ++i) {
-      load_panel(shared.queries[i], maps.query, work.first_row, work.head * kMlaQueryDim + i * kPanelColumns,
-                 shared.queries_filled);
-    }
+  shared.queries_filled.arrive_expecting(sizeof(shared.queries));
+  for (int i = 0; i < kKeyPanels; ++i) {
+    load_panel(shared.queries[i], maps.query, work.first_row, work.head * kMlaQueryDim + i * kPanelColumns,
+               shared.queries_filled);
   }
   const auto load_own = [&](Panel* panels, int tile, int column, Mbarrier& filled) {
     for (int i = 0; i < kOwnPanels; ++i) {
@@ -126,13 +121,10 @@ __device__ __forceinline__ void produce(Shared& shared, const Maps& maps, const 
   }
 }
 
-template <int kVariant>
 class Consumer {
  public:
   __device__ __forceinline__ Consumer(Shared& shared, SliceSoftmax& softmax, int group)
       : shared_(shared), softmax_(softmax), group_(group) {}
-
-  uint32_t queries_[kMlaQueryDim / 16][4] = {};
 
   // The keys that the band's first row sees count from the block's first key. They may run past `keys`, which is where
   // the slice ends.
@@ -148,11 +140,11 @@ class Consumer {
       softmax_.weigh(scores_, kMlaScoreScale * kLog2E, decay_);
       // Waiting here, in a loop, keeps the assembler from moving the wait for the values ahead of the softmax.
       pin(scores_);
-      if (!(kVariant & 16) && tile + 1 < tiles) shared_.key_barriers.wait_until_filled(tile + 1);
+      if (tile + 1 < tiles) shared_.key_barriers.wait_until_filled(tile + 1);
     };
 
     if (group_ == kConsumers - 1) pass_turn();
-    if (!(kVariant & 1)) shared_.queries_filled.wait(0);
+    shared_.queries_filled.wait(0);
     shared_.key_barriers.wait_until_filled(0);
     issue_scores(0);
     pass_turn();
@@ -176,43 +168,34 @@ class Consumer {
 
  private:
   __device__ __forceinline__ void take_turn() const {
-    if (!(kVariant & 8)) named_barrier_wait(kFirstTurnBarrier + group_, kConsumerThreads);
+    named_barrier_wait(kFirstTurnBarrier + group_, kConsumerThreads);
   }
   __device__ __forceinline__ void pass_turn() const {
-    if (!(kVariant & 8)) named_barrier_arrive(kFirstTurnBarrier + (group_ ^ 1), kConsumerThreads);
+    named_barrier_arrive(kFirstTurnBarrier + (group_ ^ 1), kConsumerThreads);
   }
 
   __device__ __forceinline__ void issue_scores(unsigned tile) {
     const Descriptor queries = describe_panel(shared_.queries[0][group_ * kBlockRows / kConsumers]);
     const Descriptor keys = describe_panel(shared_.keys[tile % kStages]);
-    if (kVariant & 16) shared_.key_barriers.wait_until_filled(tile);
     take_turn();
     wgmma_fence();
 #pragma unroll
-    for (int step = 0; step < kKeyPanels * kPanelSteps; ++step) {
-      const int offset = step / kPanelSteps * sizeof(Panel) + step % kPanelSteps * 16 * sizeof(Bf16);
-      if (kVariant & 1)
-        wgmma(scores_, queries_[step], keys + offset, step > 0);
-      else
-        wgmma(scores_, queries + offset, keys + offset, step > 0);
+    for (int step = 0; step < kMlaQueryDim / 16; ++step) {
+      const int offset = step_offset<Panel>(step);
+      wgmma(scores_, queries + offset, keys + offset, step > 0);
     }
     wgmma_commit();
-  }
-
-  __device__ __forceinline__ void rescale() {
-    if (!(kVariant & 4) || ballot(decay_[0] != 1 || decay_[1] != 1) != 0) softmax_.scale_values(decay_);
-    pin(softmax_.values);
   }
 
   __device__ __forceinline__ void prepare_values() {
 #pragma unroll
     for (int step = 0; step < kTileKeys / 16; ++step) pack_weights(weights_[step], scores_, step);
     pin(weights_);
-    if (!(kVariant & 2)) rescale();
+    scale_rows(softmax_.values, decay_);
+    pin(softmax_.values);
   }
 
   __device__ __forceinline__ void issue_values(unsigned tile) {
-    if (kVariant & 2) rescale();
     const Descriptor values = describe_panel(shared_.values[tile % kStages], sizeof(Panel));
     shared_.value_barriers.wait_until_filled(tile);
     wgmma_fence();
@@ -266,7 +249,7 @@ __device__ __forceinline__ bool merge_cluster(Handover& handover, SliceSoftmax& 
       weight[half] = fast_exp2(other_max[half] - softmax.max_score[half]);
       softmax.total[half] += weight[half] * other_total[half];
     }
-    softmax.scale_values(decay);
+    scale_rows(softmax.values, decay);
 #pragma unroll
     for (int n = 0; n < kSums; ++n) {
       const float4 values = other.values[n][thread];
@@ -280,27 +263,13 @@ __device__ __forceinline__ bool merge_cluster(Handover& handover, SliceSoftmax& 
   return is_owner;
 }
 
-template <int kVariant>
 __device__ __forceinline__ void consume(Shared& shared, const MlaAttendSliceArgs& args, const Work& work, int group) {
   const int band_row = work.first_row + shuffle(warp_index(), 0) * kBandRows;
   SliceSoftmax softmax;
   if (blockIdx.x == 0) resume_band(softmax, args, band_row, work.head);
   if (work.tiles > 0) {
     const int first_position = args.key_position + work.first_key;
-    Consumer<kVariant> consumer(shared, softmax, group);
-    if (kVariant & 1) {
-#pragma unroll
-      for (int half = 0; half < 2; ++half) {
-        const Bf16* query =
-            &args.query.at(min(band_row + fragment_row(half), args.query.rows - 1), work.head * kMlaQueryDim);
-#pragma unroll
-        for (int step = 0; step < kMlaQueryDim / 16; ++step) {
-          consumer.queries_[step][half] = load_pair(query + 16 * step + fragment_column());
-          consumer.queries_[step][half + 2] = load_pair(query + 16 * step + 8 + fragment_column());
-        }
-      }
-      pin(consumer.queries_);
-    }
+    Consumer consumer(shared, softmax, group);
     consumer.attend(work.tiles, args.query_position + band_row + 1 - first_position,
                     args.key_value.rows - work.first_key);
   }
@@ -309,7 +278,6 @@ __device__ __forceinline__ void consume(Shared& shared, const MlaAttendSliceArgs
   store_band(softmax, args, band_row, work.head);
 }
 
-template <int kVariant>
 __global__ __launch_bounds__(kThreads, 1) void mla_attend_slice_kernel(const __grid_constant__ Maps maps,
                                                                        const MlaAttendSliceArgs args) {
   auto& shared = panel_aligned_shared<Shared>();
@@ -324,10 +292,10 @@ __global__ __launch_bounds__(kThreads, 1) void mla_attend_slice_kernel(const __g
   const Work work = own_work(args);
   if (const int group = warpgroup_index(); group == kConsumers) {
     shrink_registers<24>();
-    if (threadIdx.x == kConsumerThreads) produce<kVariant>(shared, maps, work);
+    if (threadIdx.x == kConsumerThreads) produce(shared, maps, work);
   } else {
     grow_registers<240>();
-    consume<kVariant>(shared, args, work, group);
+    consume(shared, args, work, group);
   }
 }
 
@@ -355,30 +323,8 @@ void mla_attend_slice(const Gpu& gpu, const MlaAttendSliceArgs& args) {
   const Maps maps{panel_map(args.query, kBlockRows), panel_map(args.key_value.top(keys), kTileKeys),
                   panel_map(args.shared_key.top(keys), kTileKeys)};
   const int row_blocks = ceil_div(args.query.rows, kBlockRows);
-  int splits = choose_splits(gpu, row_blocks * args.heads, ceil_div(keys, kTileKeys));
-  if (getenv("SPLITS")) splits = atoi(getenv("SPLITS"));
-  auto kernel = mla_attend_slice_kernel<0>;
-  switch (getenv("VARIANT") ? atoi(getenv("VARIANT")) : 0) {
-    case 1:
-      kernel = mla_attend_slice_kernel<1>;
-      break;
-    case 2:
-      kernel = mla_attend_slice_kernel<2>;
-      break;
-    case 4:
-      kernel = mla_attend_slice_kernel<4>;
-      break;
-    case 5:
-      kernel = mla_attend_slice_kernel<5>;
-      break;
-    case 16:
-      kernel = mla_attend_slice_kernel<16>;
-      break;
-    case 8:
-      kernel = mla_attend_slice_kernel<8>;
-      break;
-  }
-  launch(gpu, kernel,
+  const int splits = choose_splits(gpu, row_blocks * args.heads, ceil_div(keys, kTileKeys));
+  launch(gpu, mla_attend_slice_kernel,
          {.grid = {splits, args.heads, row_blocks},
           .block = {kThreads},
           .shared_bytes = sizeof(Shared) + kPanelAlignment,

@@ -23,6 +23,18 @@ __device__ __forceinline__ Descriptor describe_panel(const void* panel, int next
   return {kSwizzle128 | kEightRowsApart | (next_panel_bytes >> 4 << 16) | (shared_address(panel) & 0x3ffffU) >> 4};
 }
 
+// Where a vector lies in a panel. `column` is its first.
+__device__ __forceinline__ Bf16* in_panel(Bf16 (*panel)[kPanelColumns], unsigned row, unsigned column) {
+  return &panel[row][column ^ row % 8 * kVectorValues];
+}
+
+// The bytes to columns 16 * step onwards of a matrix whose panels lie one after another.
+template <typename Panel>
+__device__ constexpr int step_offset(int step) {
+  constexpr int kPanelSteps = kPanelColumns / 16;
+  return step / kPanelSteps * sizeof(Panel) + step % kPanelSteps * 16 * sizeof(Bf16);
+}
+
 // Goes between other uses of a product's registers and the product.
 __device__ __forceinline__ void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 // Closes a group of products.
@@ -69,6 +81,23 @@ __device__ __forceinline__ void wgmma(float (&sum)[16][4], const uint32_t (&a)[4
                "{%64, %65, %66, %67}, %68, add, 1, 1, %70;\n}"
                : MOAT_SUMS_128(sum)
                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b.bits), "r"(int{accumulate}), "n"(int{kTransposed}));
+}
+
+__device__ __forceinline__ void wgmma_32(float (&sum)[4][4], const uint32_t (&a)[4], Descriptor b, bool accumulate) {
+  asm volatile(
+      "{\n.reg .pred add;\nsetp.ne.b32 add, %21, 0;\nwgmma.mma_async.sync.aligned.m64n32k16.f32.bf16.bf16 "
+      "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15}, "
+      "{%16, %17, %18, %19}, %20, add, 1, 1, 0;\n}"
+      : MOAT_SUMS_32(sum, 0)
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b.bits), "r"(int{accumulate}));
+}
+
+__device__ __forceinline__ void wgmma_32(float (&sum)[4][4], Descriptor a, Descriptor b) {
+  asm volatile(
+      "wgmma.mma_async.sync.aligned.m64n32k16.f32.bf16.bf16 "
+      "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15}, %16, %17, 1, 1, 1, 0, 0;"
+      : MOAT_SUMS_32(sum, 0)
+      : "l"(a.bits), "l"(b.bits));
 }
 
 }  // namespace moat::gpu::sm90

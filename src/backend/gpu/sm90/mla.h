@@ -5,6 +5,9 @@
 
 namespace moat::gpu::sm90 {
 
+// For a bf16 cache. It uses kBaseScratchBytes.
+void mla_attend(const Gpu& gpu, const MlaAttendArgs& args, std::byte* scratch);
+
 void mla_attend_slice(const Gpu& gpu, const MlaAttendSliceArgs& args);
 
 }  // namespace moat::gpu::sm90
