@@ -41,7 +41,13 @@ ExpertsShape experts_shape(const KimiConfig& model, int32_t ranks, int32_t rows,
   ExpertShape expert = whole_expert_shape(model);
   expert.inner /= ranks;
   experts = std::min(experts, model.moe.experts);
-  return {rows, experts, std::min(chosen, experts), expert, {model.gate_cap, model.up_cap}};
+  // Random weights take longer to make than to multiply.
+  return {.rows = rows,
+          .experts = experts,
+          .chosen = std::min(chosen, experts),
+          .expert = expert,
+          .activation = {model.gate_cap, model.up_cap},
+          .distinct = 3};
 }
 
 void add_experts(const KimiConfig& model, int32_t ranks, std::vector<Case>& cases) {
@@ -88,26 +94,31 @@ void add_draft(const DraftConfig& draft, int32_t ranks, std::vector<Case>& cases
                              place_proposals_case({kSequences, draft.block}, 0.5)});
 }
 
-}  // namespace
-
-std::vector<Case> model_cases(const Deployment& deployment, CacheType cache_type) {
+std::vector<Case> forward_pass_cases(const Deployment& deployment, CacheType cache_type) {
   std::vector<Case> cases;
   add_dense(deployment.model, deployment.placement.shard.count, cases);
   add_experts(deployment.model, deployment.placement.shard.count, cases);
   add_attention(deployment, cache_type, cases);
-  add_sampling(deployment, cases);
   if (deployment.draft) add_draft(*deployment.draft, deployment.placement.shard.count, cases);
+  return cases;
+}
+
+}  // namespace
+
+std::vector<Case> model_cases(const Deployment& deployment, CacheType cache_type) {
+  std::vector<Case> cases = forward_pass_cases(deployment, cache_type);
+  add_sampling(deployment, cases);
   return cases;
 }
 
 std::vector<Case> start_up_cases(const Deployment& deployment, CacheType cache_type) {
   const KimiConfig& model = deployment.model;
   const int32_t ranks = deployment.placement.shard.count;
-  std::vector<Case> cases = model_cases(deployment, cache_type);
-  for (const int32_t rows : {12, 24, 48, 160, 640, 1600}) {
+  std::vector<Case> cases = forward_pass_cases(deployment, cache_type);
+  for (const int32_t rows : {12, 24, 48, 160, 400, 1600}) {
     cases.push_back(linear_case({rows, model.kda.heads / ranks * kKdaDim, model.hidden}));
   }
-  for (const int32_t rows : {6, 24, 64}) cases.push_back(experts_case(experts_shape(model, ranks, rows, 3, 2)));
+  for (const int32_t rows : {6, 24, 56}) cases.push_back(experts_case(experts_shape(model, ranks, rows, 2, 2)));
   // Long enough to be cut among blocks, with one row and with the widest verify step.
   for (const int32_t rows : {1, 1 + kMaxProposals}) {
     cases.push_back(mla_attend_case(uniform_batch(2, 1100, rows), model.mla.heads / ranks, cache_type));

@@ -11,7 +11,8 @@ namespace moat {
 // the kernel are cut, so that the scalar reference takes seconds.
 std::vector<probe::Case> model_cases(const Deployment& deployment, CacheType cache_type);
 
-// The same, and the counts of rows at which a GPU changes to another kernel, which the reference is too slow for.
+// The same less sampling, which has portable kernels only; and the counts of rows at which a GPU changes to another
+// kernel, which the reference is too slow for.
 std::vector<probe::Case> start_up_cases(const Deployment& deployment, CacheType cache_type);
 
 // The ops that take most of the time, as large as they are under load, so that their speed means something.

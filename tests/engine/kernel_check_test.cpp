@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "engine/doctor.h"
 #include "engine/harness.h"
+#include "engine/thread_cluster.h"
 #include "ops/reference/backend.h"
 #include "ops/twinned_ops.h"
 
@@ -77,6 +78,15 @@ TEST(KernelCheck, WrongExpertsAreReplacedWithTheirPackingBeforeTheWeightsLoad) {
   EXPECT_EQ(sound->model().replaced_kernels, 0);
   EXPECT_EQ(mended->model().replaced_kernels, 1);
   EXPECT_EQ(generate(*mended, text_request(20, 6)).tokens, generate(*sound, text_request(20, 6)).tokens);
+}
+
+TEST(KernelCheck, AKernelThatIsWrongOnOneRankIsReplacedOnAll) {
+  EngineOptions options = nano_options();
+  options.tp_size = 2;
+  const ThreadedEngine engine(
+      options, [](int32_t rank) { return twinned(rank == 1 ? Flaw::kExpertsLoseAChoice : Flaw::kNone); });
+  EXPECT_EQ(engine->model().replaced_kernels, 1);
+  EXPECT_EQ(generate(*engine, text_request(20, 6)).tokens.size(), 6U);
 }
 
 TEST(KernelCheck, RequiringFastKernelsRefusesAWrongOrSlowOrAbsentOne) {

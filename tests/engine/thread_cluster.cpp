@@ -155,18 +155,19 @@ class ThreadCluster final : public Cluster {
 
 }  // namespace
 
-ThreadedEngine::ThreadedEngine(const EngineOptions& options) {
+ThreadedEngine::ThreadedEngine(const EngineOptions& options, std::function<Backend(int32_t rank)> make_backend) {
+  if (!make_backend) make_backend = [](int32_t /*rank*/) { return make_gpu_like_backend(); };
   const int32_t size = options.tp_size * options.pp_size;
   const auto mail = std::make_shared<Mail>();
   for (int32_t rank = 0; rank < size; ++rank) {
     Cluster& cluster = *ranks_.emplace_back(std::make_unique<ThreadCluster>(mail, rank, size));
     if (rank == 0) continue;
     // A failure ends the test at once, where it would otherwise leave the other ranks waiting.
-    followers_.push_back(std::async(std::launch::async, [options, &cluster]() noexcept {
-      follow_engine(options, make_gpu_like_backend(), cluster);
+    followers_.push_back(std::async(std::launch::async, [options, make_backend, &cluster]() noexcept {
+      follow_engine(options, make_backend(cluster.rank()), cluster);
     }));
   }
-  engine_ = start_engine(options, make_gpu_like_backend(), ranks_.front().get());
+  engine_ = start_engine(options, make_backend(0), ranks_.front().get());
 }
 
 }  // namespace moat::test

@@ -10,7 +10,8 @@ namespace moat::test {
 // flight are tested across ranks too, which no CPU deployment does.
 class ThreadedEngine {
  public:
-  explicit ThreadedEngine(const EngineOptions& options);
+  // `make_backend`, if given, makes each rank's in place of that.
+  explicit ThreadedEngine(const EngineOptions& options, std::function<Backend(int32_t rank)> make_backend = {});
 
   Generator& operator*() const { return *engine_; }
   Generator* operator->() const { return engine_.get(); }

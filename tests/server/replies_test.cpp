@@ -220,7 +220,7 @@ TEST_F(Replies, MetricsHaveEngineFiguresAndLatencies) {
   for (const char* line :
        {"spec_decode_num_drafts_total{model_name=\"nano\"} 7\n", "kv_cache_usage_perc{model_name=\"nano\"} 0.25\n",
         "decode_seconds_total{model_name=\"nano\"} 1.5\n", "time_to_first_token_seconds_count{model_name=\"nano\"} 1\n",
-        "inter_token_latency_seconds_count{model_name=\"nano\"} 2\n",
+        "inter_token_latency_seconds_count{model_name=\"nano\"} 2\n", "replaced_kernels{model_name=\"nano\"} 0\n",
         "request_success_total{finished_reason=\"stop\",model_name=\"nano\"} 1\n"}) {
     EXPECT_TRUE(has(std::string("\nmoat:") + line)) << line;
   }

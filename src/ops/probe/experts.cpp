@@ -9,9 +9,6 @@
 namespace moat::probe {
 namespace {
 
-// Further experts are copies of these, at addresses of their own.
-constexpr int32_t kDistinctExperts = 29;
-
 RouteArgs make_route(Fixture& fixture, const RouteShape& shape, const std::vector<float>& logits) {
   std::vector<float> bias(shape.experts);
   for (float& value : bias) value = static_cast<float>(fixture.below(8) - 4) * 0.0123F;
@@ -47,7 +44,7 @@ void randomize_expert(Fixture& fixture, const ExpertShape& shape, int32_t scale_
 
 std::vector<const std::byte*> make_experts(Fixture& fixture, const ExpertsShape& shape) {
   const int64_t bytes = shape.expert.bytes();
-  const int32_t distinct = std::min(shape.far ? ceil_div(shape.experts, 2) : shape.experts, kDistinctExperts);
+  const int32_t distinct = std::min(shape.far ? ceil_div(shape.experts, 2) : shape.experts, shape.distinct);
   auto* source = fixture.untouched<std::byte>(distinct * bytes);
   for (int32_t i = 0; i < distinct; ++i) randomize_expert(fixture, shape.expert, shape.scale_shift, source + i * bytes);
 

@@ -26,6 +26,7 @@ struct ExpertsShape {
   int32_t padding_rows = 0;  // of `rows`
   bool far = false;          // half of the experts lie over 4 GiB from the rest
   int32_t scale_shift = 0;   // added to the exponents of MXFP4 gate and up, taken from down's, and made up elsewhere
+  int32_t distinct = 29;     // further experts are copies of these, at addresses of their own
 };
 // Packs the experts while it sets up.
 Case experts_case(const ExpertsShape& shape);

@@ -36,4 +36,14 @@ __device__ __forceinline__ void mma_pair(float (&sums)[kSums][4], int pair, cons
   mma_bf16(sums[2 * pair + 1], a, b[2], b[3]);
 }
 
+// Gives a ResultWriter one of a lane's two rows of some products' sums.
+template <typename Writer, int kSums>
+__device__ __forceinline__ void store_row(const Writer& writer, int first_column, const float (&sums)[kSums][4],
+                                          int half, float scale = 1) {
+#pragma unroll
+  for (int n = 0; n < kSums; ++n) {
+    writer.store(first_column + 8 * n + fragment_column(), sums[n][2 * half] * scale, sums[n][2 * half + 1] * scale);
+  }
+}
+
 }  // namespace moat::gpu

@@ -44,7 +44,7 @@ __device__ __forceinline__ void attend_segment(const GqaAttendArgs& args, const 
     const int query = warp_index() * kBandRows + fragment_row(half);
     if (query >= item.queries) continue;
     const ResultWriter writer = split.writer(item, segment.part, query);
-    writer.store_row(0, band.softmax.values, half);
+    store_row(writer, 0, band.softmax.values, half);
     if (fragment_column() == 0) writer.store_log2_total(band.softmax.log2_total(half));
   }
 }

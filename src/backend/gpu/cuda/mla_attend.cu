@@ -267,7 +267,7 @@ class SegmentAttention {
     for_own_rows([&](int band, int half, int query) {
       if (query >= segment_.item.queries) return;
       const ResultWriter writer = split_.writer(segment_.item, segment_.part, query);
-      writer.store_row(warp_index() * kWarpColumns, values_[band], half, shared().normalizers[query]);
+      store_row(writer, warp_index() * kWarpColumns, values_[band], half, shared().normalizers[query]);
     });
   }
 

@@ -158,7 +158,7 @@ __global__ __launch_bounds__(kThreads, Reader::kBlocksPerUnit) void paged_attend
                                                                                         const AttentionSplit split) {
   begin_kernel();
   SegmentWalk<kKeys, kItemQueries, kStartTiles> walk(split);
-  for (Segment segment; walk.next(segment);) {
+  for (Segment segment; walk.next(split, segment);) {
     attend_segment(reader, queries, split, segment);
     __syncthreads();  // the next segment overwrites the stages
   }

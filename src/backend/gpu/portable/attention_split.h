@@ -39,15 +39,6 @@ struct ResultWriter {
       store_pair(out + column, low, high);
     }
   }
-  // One of a lane's two rows of some products' sums.
-  template <int kSums>
-  __device__ __forceinline__ void store_row(int first_column, const float (&sums)[kSums][4], int half,
-                                            float scale = 1) const {
-#pragma unroll
-    for (int n = 0; n < kSums; ++n) {
-      store(first_column + 8 * n + fragment_column(), sums[n][2 * half] * scale, sums[n][2 * half + 1] * scale);
-    }
-  }
   __device__ __forceinline__ void store_log2_total(float value) const {
     if (log_total != nullptr) *log_total = part != nullptr ? value : value * kLn2;
   }

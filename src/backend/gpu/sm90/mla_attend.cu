@@ -192,7 +192,7 @@ __device__ __forceinline__ void sum_segment(Shared& shared, const MlaAttendArgs&
     const float scale = shared.normalizers[own_query(half)];
 #pragma unroll
     for (int i = 0; i < kSummerProducts; ++i)
-      writer.store_row(first_column + i * kProductColumns, sums[i], half, scale);
+      store_row(writer, first_column + i * kProductColumns, sums[i], half, scale);
   }
 }
 
