@@ -27,10 +27,12 @@ constexpr double kSecondsPerRow = 0.4;
 // Goes round the copies, and gives the first decile of the times, which other processes hardly move.
 double seconds_per_call(int copies, const std::function<void(int copy)>& call) {
   std::vector<double> times;
-  for (double total = 0; total < kSecondsPerRow; total += times.back()) {
+  double total = 0;
+  while (total < kSecondsPerRow) {
     const auto start = std::chrono::steady_clock::now();
     call(static_cast<int>(times.size()) % copies);
     times.push_back(std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+    total += times.back();
   }
   std::ranges::sort(times);
   return times[times.size() / 10];

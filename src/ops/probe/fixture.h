@@ -118,9 +118,9 @@ class Fixture {
   }
 
   // For structs, a row each, seen as 32-bit words.
-  template <typename Word = int32_t, typename T>
-  T* watch_structs(const std::string& name, T* data, int32_t count, const Tolerance& tolerance = {}) {
-    watch(name, dense_matrix(reinterpret_cast<Word*>(data), count, sizeof(T) / sizeof(Word)), tolerance);
+  template <typename T>
+  T* watch_structs(const std::string& name, T* data, int32_t count) {
+    watched_.push_back({name, ValueType::kI32, bytes_of(dense_matrix(data, count, 1)), {}});
     return data;
   }
 

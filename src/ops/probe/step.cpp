@@ -32,7 +32,7 @@ int32_t stepping_count(const StepShape& shape) { return shape.stepping + (shape.
 
 const float* rehearsed_survival(Fixture& fixture, const StepShape& shape) {
   std::vector<float> survival(kMaxProposals);
-  for (int j = 0; j < kMaxProposals; ++j) survival[j] = 0.9F / static_cast<float>(1 + j / 2);
+  for (int j = 0; j < kMaxProposals; ++j) survival[j] = 1.8F / static_cast<float>(2 + j - j % 2);  // in pairs that tie
   return shape.rehearsed ? fixture.upload(survival) : nullptr;
 }
 
