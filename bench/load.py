@@ -21,7 +21,7 @@ async def complete(port: int, prompt: list[int], tokens: int) -> Stream:
     request = {"prompt": prompt, "max_tokens": tokens, "temperature": 1, "ignore_eos": True}
     body = json.dumps(request | {"stream": True, "return_token_ids": True}).encode()
     stream = Stream(time.perf_counter())
-    reader, writer = await asyncio.open_connection("127.0.0.1", port)
+    reader, writer = await asyncio.open_connection("127.0.0.1", port, limit=2**25)  # the first event echoes the prompt
     # HTTP/1.0 has no chunks, so the body is the events themselves.
     head = f"POST /v1/completions HTTP/1.0\r\nContent-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n"
     writer.write(head.encode() + body)
