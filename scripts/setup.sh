@@ -46,7 +46,7 @@ install_build_packages() {
 }
 
 install_test_tools() {
-  install_build_packages libgtest-dev libgmock-dev librapidcheck-dev python3-venv
+  install_build_packages libgtest-dev libgmock-dev librapidcheck-dev python3-venv iproute2
   local wanted=$root/scripts/requirements.txt installed=$root/.venv/requirements.txt
   if ! cmp -s "$wanted" "$installed" || [[ ! -x $root/.venv/bin/python ]]; then
     say "Installing in .venv: $(xargs <"$wanted")"

@@ -36,14 +36,15 @@ def moat(*arguments, stdin=""):
 
 
 class Server(Client):
-    def __init__(self, model, flags, log_file):
+    def __init__(self, model, flags, log_file, launcher):
         with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))
             super().__init__(probe.getsockname()[1])
         self.log_file = log_file
         where = [model, "--port", str(self.port), "--served-model-name", MODEL]
         with log_file.open("w") as log:
-            self.process = subprocess.Popen([BINARY, "serve", *where, *SMALL, *flags], stdout=log, stderr=log)
+            command = [*launcher, BINARY, "serve", *where, *SMALL, *flags]
+            self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
 
     def log(self):
         return self.log_file.read_text()
@@ -71,15 +72,15 @@ class Server(Client):
 
 
 @contextmanager
-def serving(*flags, model=NANO, waits=True):
+def serving(*flags, model=NANO, waits=True, launcher=(), fails=False):
     with tempfile.TemporaryDirectory() as folder:
-        server = Server(model, list(map(str, flags)), Path(folder) / "log")
+        server = Server(model, list(map(str, flags)), Path(folder) / "log", launcher)
         try:
             wait_until(lambda: not waits or server.ready() or server.process.poll() is not None, "the server is up")
             assert server.process.poll() is None, server.log()
             yield server
             server.process.terminate()
-            assert server.process.wait(PATIENCE) == 0, server.log()
+            assert (server.process.wait(PATIENCE) != 0) == fails, server.log()
         finally:
             server.process.kill()
             server.process.wait()

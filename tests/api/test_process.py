@@ -22,7 +22,7 @@ def assert_fails(result, *parts):
         ((NANO, "--prot", 1), ("--prot", "--help")),
         ((NANO, "--device", "hip"), ("hip", "not in this build")),
         ((NANO, "--device", "cpu", "--kernels", "mma"), ("--kernels",)),
-        ((NANO, "--tp-size", 2), ("--rehearse",)),
+        ((NANO, "--tp-size", 3), ("--tp-size", "1, 2")),
         ((NANO, "--draft-model", NANO), ("draft",)),
         ((NANO, "--draft-model", DRAFT, "--num-speculative-tokens", 15), ("15 proposals",)),
         (("no-such-folder",), ("no-such-folder",)),
