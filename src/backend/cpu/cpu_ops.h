@@ -44,6 +44,9 @@ class CpuOps final : public Ops {
   void draw(const DrawArgs& args) override;
   void score(const ScoreArgs& args) override;
 
+  void stripe_batch(const StripeBatchArgs& args) override { reference::stripe_batch(args); }
+  void weigh_stripe(const WeighStripeArgs& args) override { reference::weigh_stripe(args); }
+
   void assign_pages(const AssignPagesArgs& args) override { reference::assign_pages(args); }
   void begin_step(const BeginStepArgs& args) override { reference::begin_step(args); }
   void place_proposals(const PlaceProposalsArgs& args) override { reference::place_proposals(args); }
