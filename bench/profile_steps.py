@@ -16,7 +16,9 @@ def main() -> None:
     for step in sorted(steps, key=lambda step: step["ts"]):
         if step["args"]["steps_like_it"] < args.least:
             continue
-        print(f"\nA step of {step['dur'] / 1e3:.2f} ms at {step['ts'] / 1e6:.1f} s, one of {step['args']['steps_like_it']}")
+        print(
+            f"\nA step of {step['dur'] / 1e3:.2f} ms at {step['ts'] / 1e6:.1f} s, one of {step['args']['steps_like_it']}"
+        )
         print(f"{'ms':>9}{'share':>7}{'launches':>10}{'us each':>10}  kernel")
         for name, total in sorted(step["args"]["by_kernel"].items(), key=lambda item: -item[1]["us"]):
             us, launches = total["us"], total["launches"]

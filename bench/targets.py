@@ -32,8 +32,17 @@ class Setup:
     flags: list[str]
 
     @contextmanager
-    def rehearsal(self, *flags: str) -> Iterator[Client]:
-        command = [str(self.build / "moat"), "serve", "--device", "cuda", "--tp-size", "8", "--rehearse", *self.flags]
+    def rehearsal(self, *flags: str, ranks: int = 8) -> Iterator[Client]:
+        command = [
+            str(self.build / "moat"),
+            "serve",
+            "--device",
+            "cuda",
+            "--tp-size",
+            str(ranks),
+            "--rehearse",
+            *self.flags,
+        ]
         with serve(command, self.model, *flags) as client:
             yield client
 
@@ -81,8 +90,20 @@ def decode(setup: Setup) -> None:
         streams = send(client, 64, 1024, 400)
         result = f"{1e3 * load.seconds_per_token(streams):.1f} ms, {load.tokens_per_second(streams):.0f} tok/s"
         row("Decode step, 64 users, 1,024 in, 400 out", result)
-        row("Decode step, 32 users, 1,440 in, 120 out", f"{token_ms(client, 32, 1440, 120):.1f} ms", "22.6", "31.8", "30")
-        row("Decode step, 128 users, 1,440 in, 120 out", f"{token_ms(client, 128, 1440, 120):.1f} ms", "44.7", "62.0", "58")
+        row(
+            "Decode step, 32 users, 1,440 in, 120 out",
+            f"{token_ms(client, 32, 1440, 120):.1f} ms",
+            "22.6",
+            "31.8",
+            "30",
+        )
+        row(
+            "Decode step, 128 users, 1,440 in, 120 out",
+            f"{token_ms(client, 128, 1440, 120):.1f} ms",
+            "44.7",
+            "62.0",
+            "58",
+        )
 
 
 def prefill(setup: Setup) -> None:
@@ -98,7 +119,11 @@ def speculation(setup: Setup) -> None:
     with setup.rehearsal(*setup.draft_flags) as client:
         for users, target in (1, "2.2x"), (24, "1.7x"):
             drafted = token_ms(client, users, 1024)
-            row(f"DSpark, a token for each of {users}", f"{drafted:.2f} ms, {plain[users] / drafted:.2f}x", target=target)
+            row(
+                f"DSpark, a token for each of {users}",
+                f"{drafted:.2f} ms, {plain[users] / drafted:.2f}x",
+                target=target,
+            )
             if users == 1:
                 step_ms = 1e3 * client.metric("moat:decode_seconds_total") / client.metric("moat:decode_steps_total")
                 row("DSpark round, 1 user", f"{step_ms:.1f} ms", "9.3", target="17")
@@ -123,8 +148,21 @@ def poor_draft(setup: Setup) -> None:
         row(f"DSpark at 1.2 tokens a round, {context:,} in", result, target="at most +5%")
 
 
+def layouts(setup: Setup) -> None:
+    """195 Gb/s is the link between the two B200 nodes in Wafer's comparison."""
+    for name, ranks, flags in (
+        ("TP16, 3,200 Gb/s between nodes", 16, "--rehearse-link-gbps 3200"),
+        ("TP16, 195 Gb/s", 16, "--rehearse-link-gbps 195"),
+        ("The last stage of TP8 x PP2, 195 Gb/s", 8, "--pp-size 2 --rehearse-stage 1 --rehearse-link-gbps 195"),
+        ("TP8 with DCP8", 8, "--dcp-size 8"),
+    ):
+        with setup.rehearsal(*flags.split(), "--max-running-requests", "32", ranks=ranks) as client:
+            steps = " and ".join(f"{token_ms(client, users, 64, 30):.1f}" for users in (1, 32))
+            row(name, f"{steps} ms a step at 1 and 32 users; 8,192 in {first_token_seconds(client, 8192, 1):.2f} s")
+
+
 PARTS: dict[str, Callable[[Setup], None]] = {
-    part.__name__: part for part in (tests, kernels, decode, prefill, speculation, peak, poor_draft)
+    part.__name__: part for part in (tests, kernels, decode, prefill, speculation, peak, poor_draft, layouts)
 }
 
 
