@@ -34,7 +34,7 @@ INTENTS = {
     "tiled_linear_kernel<128": Intent(2, (MFMA, COPY)),
     "tiled_linear_kernel<64": Intent(2, (MFMA, COPY), 8),
     "pack_experts_kernel": Intent(8),
-    "direct_experts_kernel": Intent(4, (MFMA, FP4)),
+    "direct_experts_kernel": Intent(3, (MFMA, FP4)),
     "grouped_experts_kernel": Intent(2, (MFMA, FP4, COPY), 6),
     "mla_absorb_kernel": Intent(4, (MFMA, COPY, TRANSPOSE)),
     "mla_output_kernel": Intent(8, (MFMA,)),

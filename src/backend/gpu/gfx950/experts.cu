@@ -102,7 +102,7 @@ __global__ __launch_bounds__(kWarpSize) void pack_experts_kernel(const PackExper
 // For groups of up to 16 pairs, where only the weights' bytes count, so everything goes straight to registers. The
 // waves of a block share the steps of one long strip of gate and up, or each take a short strip of down.
 template <bool kIsDown>
-__global__ __launch_bounds__(kThreads, 4) void direct_experts_kernel(const ExpertsArgs args, const ExpertWork work) {
+__global__ __launch_bounds__(kThreads, 3) void direct_experts_kernel(const ExpertsArgs args, const ExpertWork work) {
   constexpr int kSplit = kIsDown ? 1 : kWaves;
   constexpr int kBatch = kIsDown ? 6 : 7;  // whole rounds, for an eighth of K3's experts
   begin_kernel();

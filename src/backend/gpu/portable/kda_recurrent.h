@@ -334,8 +334,9 @@ class Recurrence {
   Float4 state_[4 * kKeyRuns];
 };
 
+// AMD's compiler spills if two blocks must share a compute unit.
 template <typename Projection>
-__global__ void __launch_bounds__(kRecurrentThreads, 2)
+__global__ void __launch_bounds__(kRecurrentThreads, kWarpSize == 32 ? 2 : 1)
     recurrent_kernel(const KdaArgs args, int tile_tokens, bool is_prefill) {
   allow_next_kernel();
   Recurrence<Projection> recurrence(args, tile_tokens);
