@@ -34,9 +34,9 @@ class Tally:
 
 
 def unit_tests(build: Path, selection: list[str], tally: Tally, reports: Path) -> int:
-    command = ["ctest", "--test-dir", str(build), *selection, "--output-on-failure", "--no-tests=error", "--timeout", "900"]
+    command = ["ctest", "--test-dir", str(build), "--output-on-failure", "--no-tests=error", "--timeout", "900"]
     settings = {"GTEST_OUTPUT": f"xml:{reports}/", "CTEST_PARALLEL_LEVEL": str(len(os.sched_getaffinity(0)))}
-    return subprocess.call(command, env=os.environ | settings)
+    return subprocess.call(command + selection, env=os.environ | settings)
 
 
 def python_tests(build: Path, folders: list[str], tally: Tally, reports: Path) -> int:
