@@ -22,5 +22,5 @@ def test_a_missing_gpu_is_refused_with_a_remedy(device, remedy):
 
 
 def test_it_serves_on_the_cpu_and_says_why():
-    result = run()
-    assert result.returncode == 0 and result.stdout and "Using the CPU" in result.stderr, result.stderr
+    result = run("--log-level", "info")
+    assert result.returncode == 0 and "Using the CPU" in result.stderr and "2 tokens" in result.stderr, result.stderr
