@@ -18,7 +18,7 @@ import k3_preset
 import load
 
 sys.path.insert(0, str(k3_preset.ROOT / "conformance"))
-from server import Client, serve
+from server import Client, serve  # noqa: E402
 
 ROUTING_TOLERANCE = 0.05
 POOR_ACCEPTANCE = "0.17,0.025,0.005"  # 1.2 tokens a round

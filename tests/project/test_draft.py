@@ -3,18 +3,16 @@
 import json
 import os
 import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-ROOT = Path(__file__).resolve().parents[2]
-sys.path.insert(0, str(ROOT / "conformance"))
 from draft import Draft
 from numerics import excerpt
 from reference import Model
 
+ROOT = Path(__file__).resolve().parents[2]
 TARGET, DRAFT = ROOT / "models/k3-nano", ROOT / "models/k3-nano-dspark"
 TOOL = Path(os.environ.get("MOAT_BINARY", ROOT / "build/moat")).parent / "tests/engine/print_proposals"
 
