@@ -14,11 +14,10 @@ def main() -> None:
 
     steps = [event for event in json.loads(args.trace.read_text())["traceEvents"] if event["name"] == "step"]
     for step in sorted(steps, key=lambda step: step["ts"]):
-        if step["args"]["steps_like_it"] < args.least:
+        count = step["args"]["steps_like_it"]
+        if count < args.least:
             continue
-        print(
-            f"\nA step of {step['dur'] / 1e3:.2f} ms at {step['ts'] / 1e6:.1f} s, one of {step['args']['steps_like_it']}"
-        )
+        print(f"\nA step of {step['dur'] / 1e3:.2f} ms at {step['ts'] / 1e6:.1f} s, one of {count}")
         print(f"{'ms':>9}{'share':>7}{'launches':>10}{'us each':>10}  kernel")
         for name, total in sorted(step["args"]["by_kernel"].items(), key=lambda item: -item[1]["us"]):
             us, launches = total["us"], total["launches"]
