@@ -11,11 +11,11 @@ if(NOT CMAKE_CUDA_COMPILER)
   return()
 endif()
 
-# Graphs keep dependent launches from 12.3 on.
+# Older toolkits lack some of the attributes that launches use.
 execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --version OUTPUT_VARIABLE nvcc_banner)
 string(REGEX MATCH "release ([0-9.]+)" nvcc_release "${nvcc_banner}")
-if(NOT nvcc_release OR CMAKE_MATCH_1 VERSION_LESS 12.3)
-  message(WARNING "${CMAKE_CUDA_COMPILER} is older than 12.3: building without CUDA. Set CUDA_HOME to a newer toolkit.")
+if(NOT nvcc_release OR CMAKE_MATCH_1 VERSION_LESS 12.6)
+  message(WARNING "${CMAKE_CUDA_COMPILER} is older than 12.6: building without CUDA. Set CUDA_HOME to a newer toolkit.")
   unset(CMAKE_CUDA_COMPILER CACHE)
   return()
 endif()

@@ -25,6 +25,9 @@ struct LaunchShape {
   Extent block;
   int32_t shared_bytes = 0;  // behind dynamic_shared()
   Extent cluster;            // for sm90/ only
+  // Gives up sharing an SM with its neighbours in the stream for a larger L1 cache, which also allows more loads in
+  // flight. Grids of many waves get that anyway.
+  bool wants_l1_cache = false;
 };
 
 }  // namespace moat::gpu

@@ -8,6 +8,8 @@ namespace moat::gpu {
 namespace {
 
 constexpr int64_t kMaxPortableClusterBlocks = 8;
+// A longer grid gains little from overlap.
+constexpr int64_t kMaxOverlappedBlocksPerSm = 8;
 
 int64_t volume(Extent extent) { return int64_t{extent.x} * extent.y * extent.z; }
 
@@ -23,8 +25,6 @@ void configure(const void* kernel, const LaunchShape& shape) {
     if (value < wanted) check_cuda(cudaFuncSetAttribute(kernel, attribute, wanted), "configure a kernel");
   };
   raise(cudaFuncAttributeMaxDynamicSharedMemorySize, current.maxDynamicSharedSizeBytes, shape.shared_bytes);
-  // Kernels can overlap on an SM only if they split its memory alike between shared memory and the L1 cache.
-  raise(cudaFuncAttributePreferredSharedMemoryCarveout, current.preferredShmemCarveout, cudaSharedmemCarveoutMaxShared);
   raise(cudaFuncAttributeNonPortableClusterSizeAllowed, current.nonPortableClusterSizeAllowed,
         volume(shape.cluster) > kMaxPortableClusterBlocks ? 1 : 0);
 }
@@ -36,11 +36,16 @@ void launch_untyped(const Gpu& gpu, const void* kernel, const LaunchShape& shape
   select_gpu(gpu.index);
   configure(kernel, shape);
 
-  std::array<cudaLaunchAttribute, 2> attributes{};
+  std::array<cudaLaunchAttribute, 3> attributes{};
   unsigned count = 0;
   if (gpu.compute_capability >= 90) {
     attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attributes[count++].val.programmaticStreamSerializationAllowed = 1;
+  }
+  // Kernels can overlap on an SM only if they split its memory alike between shared memory and the L1 cache.
+  if (!shape.wants_l1_cache && volume(shape.grid) <= kMaxOverlappedBlocksPerSm * gpu.sm_count) {
+    attributes[count].id = cudaLaunchAttributePreferredSharedMemoryCarveout;
+    attributes[count++].val.sharedMemCarveout = cudaSharedmemCarveoutMaxShared;
   }
   if (volume(shape.cluster) > 1) {
     const dim3 cluster = to_dim3(shape.cluster);
