@@ -21,17 +21,20 @@ struct BlockTeam {
 };
 
 template <int kSources, int kMaxThreads>
-__global__ __launch_bounds__(kMaxThreads) void residual_kernel(ResidualArgs args) {
+__global__ __launch_bounds__(kMaxThreads) void residual_kernel(ResidualArgs args, int lookahead_rows) {
   __shared__ ResidualPartials<kSources> partials;
   allow_next_kernel();
-  ResidualRow<kSources, kVectors, BlockTeam<kMaxThreads>>(args, blockIdx.x, {}, partials).run();
+  ResidualRow<kSources, kVectors, BlockTeam<kMaxThreads>> row(args, blockIdx.x, {}, partials);
+  row.prepare(lookahead_rows);
+  row.run();
 }
 
 template <int kSources, int kMaxThreads = 512>
 void launch_residual(const Gpu& gpu, const ResidualArgs& args) {
   const int threads = round_up(ceil_div(args.sum.cols, kVectors * kVectorValues), kWarpSize);
   if (threads > kMaxThreads) throw std::length_error("The model is too wide for the GPU's residual kernel");
-  launch(gpu, residual_kernel<kSources, kMaxThreads>, {.grid = {args.sum.rows}, .block = {threads}}, args);
+  launch(gpu, residual_kernel<kSources, kMaxThreads>, {.grid = {args.sum.rows}, .block = {threads}}, args,
+         residual_lookahead_rows(args));
 }
 
 }  // namespace

@@ -34,6 +34,13 @@ __device__ __forceinline__ void warp_sum_scattered(float* values) {
   }
 }
 
+// Rows are sent for this many bytes ahead, so that a team waits for the L2 cache and not for memory.
+inline constexpr int64_t kResidualLookaheadBytes = 12 * kMiB;
+
+inline int32_t residual_lookahead_rows(const ResidualArgs& args) {
+  return static_cast<int32_t>(kResidualLookaheadBytes / ((args.blocks + 2) * args.sum.cols * sizeof(Bf16)));
+}
+
 template <int kSources, int kVectors, typename Team>
 class ResidualRow {
   static_assert(Team::kMaxWarps <= kMaxTeamWarps);
@@ -43,10 +50,23 @@ class ResidualRow {
                                          ResidualPartials<kSources>& partials)
       : args_(args), row_(row), team_(team), partials_(partials) {}
 
-  __device__ __forceinline__ void run() {
+  // A prefetch changes no value, so it may precede the wait.
+  __device__ __forceinline__ void prepare(int lookahead_rows) {
+    if (row_ < lookahead_rows) prefetch(row_);
+    if (row_ + lookahead_rows < args_.sum.rows) prefetch(row_ + lookahead_rows);
     load_weights();
-    wait_for_previous_kernel();
-    load_sources();
+  }
+
+  // A dry run reads only weights, writes nothing, and serves only to bring the code into the instruction cache.
+  __device__ __forceinline__ void run(bool is_dry = false) {
+    is_dry_ = is_dry;
+    if (!is_dry) wait_for_previous_kernel();
+    uint4 delta[kVectors];
+    load_sources(delta);
+    // No load sinks past a barrier, and no use rises past a branch. Otherwise some loads would wait for others.
+    __syncthreads();
+    if (args_.blocks >= kSources) return;
+    add_delta(delta);
     Float8 mixed[kVectors];
     mix(mixed);
     store(mixed, inverse_rms(mixed));
@@ -57,13 +77,28 @@ class ResidualRow {
     return (vector * team_.threads() + team_.thread()) * kVectorValues;
   }
   __device__ __forceinline__ bool holds(int vector) const { return column(vector) < args_.sum.cols; }
-  __device__ __forceinline__ uint4 load(const Bf16* row, int vector, bool exists = true) const {
-    return exists && holds(vector) ? load16(row + column(vector)) : uint4{};
+  // Loads are never skipped, which would make the compiler wait for some before it issues others. A thread past the
+  // row's end reads its start instead, and leaves its sums out.
+  __device__ __forceinline__ uint4 load(const Bf16* row, int vector) const {
+    return load16(row + (holds(vector) ? column(vector) : 0));
   }
+  __device__ __forceinline__ const Bf16* bank_row(int block, int row) const {
+    return args_.bank + block * args_.block_stride + row * args_.sum.stride;
+  }
+  __device__ __forceinline__ int round(int of_run) const { return is_dry_ ? 2 + of_run : of_run; }
   __device__ __forceinline__ int warp() const { return team_.thread() / kWarpSize; }
   __device__ __forceinline__ int warps() const { return team_.threads() / kWarpSize; }
   __device__ __forceinline__ float inverse_rms(float squares) const {
     return rsqrtf(squares * fast_reciprocal(args_.sum.cols) + args_.epsilon);
+  }
+
+  __device__ __forceinline__ void prefetch(int row) const {
+    const int source = team_.thread();
+    if (source > args_.blocks + 1 || (source == 0 && args_.starts_sum)) return;
+    const Bf16* values = source == 0              ? args_.sum.row(row)
+                         : source <= args_.blocks ? bank_row(source - 1, row)
+                                                  : args_.delta.row(row);
+    prefetch_l2(values, args_.sum.cols * static_cast<int>(sizeof(Bf16)));
   }
 
   __device__ __forceinline__ void load_weights() {
@@ -77,22 +112,28 @@ class ResidualRow {
     }
   }
 
-  __device__ __forceinline__ void load_sources() {
-    uint4 delta[kVectors];
+  __device__ __forceinline__ void load_sources(uint4 (&delta)[kVectors]) {
+    // A source that is absent gets a share of zero, so any finite row can stand for it.
+    const Bf16* delta_row = is_dry_ ? args_.norm : args_.delta.row(row_);
+    const Bf16* sum_row = is_dry_ || args_.starts_sum ? delta_row : args_.sum.row(row_);
+    const int blocks = is_dry_ ? 0 : args_.blocks;
 #pragma unroll
     for (int v = 0; v < kVectors; ++v) {
-      delta[v] = load(args_.delta.row(row_), v);
-      sources_[0][v] = load(args_.sum.row(row_), v, !args_.starts_sum);
+      delta[v] = load(delta_row, v);
+      sources_[0][v] = load(sum_row, v);
+      const Bf16* block_row = bank_row(0, row_);
 #pragma unroll
-      for (int block = 0; block < kSources - 1; ++block) {
-        sources_[1 + block][v] =
-            load(args_.bank + block * args_.block_stride + row_ * args_.sum.stride, v, block < args_.blocks);
+      for (int block = 0; block < kSources - 1; ++block, block_row += args_.block_stride) {
+        sources_[1 + block][v] = load(block < blocks ? block_row : delta_row, v);
       }
     }
+  }
+
+  __device__ __forceinline__ void add_delta(const uint4 (&delta)[kVectors]) {
 #pragma unroll
     for (int v = 0; v < kVectors; ++v) {
-      Float8 sum = unpack_bf16(sources_[0][v]);
-      const Float8 change = unpack_bf16(delta[v]);
+      Float8 sum = unpack_bf16(forget_value(sources_[0][v]));
+      const Float8 change = unpack_bf16(forget_value(delta[v]));
 #pragma unroll
       for (int i = 0; i < kVectorValues; ++i) sum[i] += change[i];
       sources_[0][v] = args_.starts_sum ? delta[v] : pack_bf16(sum);
@@ -103,24 +144,26 @@ class ResidualRow {
     float sums[2 * kSources] = {};
 #pragma unroll
     for (int v = 0; v < kVectors; ++v) {
-      Float8 weight = unpack_bf16(mix_norm_[v]);
+      Float8 weight = unpack_bf16(forget_value(mix_norm_[v]));
       const Float8 projection = unpack_bf16(mix_proj_[v]);
 #pragma unroll
       for (int i = 0; i < kVectorValues; ++i) weight[i] *= projection[i];
 #pragma unroll
       for (int s = 0; s < kSources; ++s) {
-        const Float8 values = unpack_bf16(sources_[s][v]);
-        sums[2 * s] = dot(values, values, sums[2 * s]);
-        sums[2 * s + 1] = dot(values, weight, sums[2 * s + 1]);
+        const Float8 values = unpack_bf16(forget_value(sources_[s][v]));
+        const float squares = dot(values, values, sums[2 * s]);
+        const float product = dot(values, weight, sums[2 * s + 1]);
+        if (holds(v)) sums[2 * s] = squares;
+        if (holds(v)) sums[2 * s + 1] = product;
       }
     }
     warp_sum_scattered<2 * kSources>(sums);
 #pragma unroll
     for (int first = 0; first < 2 * kSources; first += kWarpSize) {
       const int i = first + lane_index();
-      if (i < 2 * kSources) team_.share(0, &partials_.scores[warp()][i / 2][i % 2], sums[first / kWarpSize]);
+      if (i < 2 * kSources) team_.share(round(0), &partials_.scores[warp()][i / 2][i % 2], sums[first / kWarpSize]);
     }
-    team_.finish_round(0);
+    team_.finish_round(round(0));
   }
 
   // Of source `lane`, in base 2.
@@ -167,17 +210,17 @@ class ResidualRow {
   __device__ __forceinline__ float inverse_rms(const Float8 (&mixed)[kVectors]) {
     float squares = 0;
 #pragma unroll
-    for (const Float8& values : mixed) squares = dot(values, values, squares);
+    for (int v = 0; v < kVectors; ++v) squares += holds(v) ? dot(mixed[v], mixed[v]) : 0;
     squares = warp_sum(squares);
-    if (lane_index() == 0) team_.share(1, &partials_.squares[warp()], squares);
-    team_.finish_round(1);
+    if (lane_index() == 0) team_.share(round(1), &partials_.squares[warp()], squares);
+    team_.finish_round(round(1));
     return inverse_rms(warp_sum(lane_index() < warps() ? partials_.squares[lane_index()] : 0));
   }
 
   __device__ __forceinline__ void store(const Float8 (&mixed)[kVectors], float scale) const {
 #pragma unroll
     for (int v = 0; v < kVectors; ++v) {
-      if (!holds(v)) continue;
+      if (is_dry_ || !holds(v)) continue;
       Float8 out = unpack_bf16(norm_[v]);
 #pragma unroll
       for (int i = 0; i < kVectorValues; ++i) out[i] *= mixed[v][i] * scale;
@@ -189,6 +232,7 @@ class ResidualRow {
 
   const ResidualArgs& args_;
   int row_;
+  bool is_dry_ = false;
   Team team_;
   ResidualPartials<kSources>& partials_;
   uint4 norm_[kVectors];

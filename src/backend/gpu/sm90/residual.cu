@@ -12,6 +12,8 @@ constexpr int kThreads = 128;
 constexpr int kBlockColumns = kThreads * kVectorValues;
 constexpr int kMaxClusterBlocks = 8;
 constexpr int kMaxBlocks = 8;  // of the bank
+// With so few, the kernel starts long before its inputs are ready, and its code has left the caches since last time.
+constexpr int kMaxDryRunRows = 16;
 
 struct ClusterTeam {
   static constexpr int kMaxWarps = kMaxClusterBlocks * kThreads / kWarpSize;
@@ -52,19 +54,29 @@ struct ClusterTeam {
   }
 };
 
-template <int kSources>
-__global__ __launch_bounds__(kThreads) void residual_kernel(ResidualArgs args) {
+template <int kSources, bool kRunsDry>
+__global__ __launch_bounds__(kThreads, kRunsDry       ? 4
+                                       : kSources > 5 ? 5
+                                                      : 8) void residual_kernel(ResidualArgs args, int lookahead_rows) {
   __shared__ ResidualPartials<kSources> partials;
-  __shared__ uint64_t rounds[2];
+  __shared__ uint64_t rounds[4];
   allow_next_kernel();
   const ClusterTeam team{rounds};
   if (threadIdx.x == 0) {
-    team.expect(0, 2 * kSources);
-    team.expect(1, 1);
+    for (int round = 0; round < (kRunsDry ? 4 : 2); ++round) team.expect(round, round % 2 == 0 ? 2 * kSources : 1);
     asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
   }
-  asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
-  ResidualRow<kSources, 1, ClusterTeam>(args, blockIdx.y, team, partials).run();
+  asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
+  ResidualRow<kSources, 1, ClusterTeam> row(args, blockIdx.y, team, partials);
+  row.prepare(lookahead_rows);
+  asm volatile("barrier.cluster.wait;" ::: "memory");
+#pragma unroll 1
+  for (int runs_left = kRunsDry ? 2 : 1; runs_left > 0; --runs_left) row.run(runs_left > 1);
+}
+
+template <int kSources>
+auto* kernel_for(const ResidualArgs& args) {
+  return args.sum.rows <= kMaxDryRunRows ? residual_kernel<kSources, true> : residual_kernel<kSources, false>;
 }
 
 }  // namespace
@@ -76,8 +88,9 @@ bool cluster_residual_suits(const Gpu& /*gpu*/, const ResidualArgs& args) {
 
 void cluster_residual(const Gpu& gpu, const ResidualArgs& args) {
   const int blocks = ceil_div(args.sum.cols, kBlockColumns);
-  launch(gpu, args.blocks <= 4 ? residual_kernel<5> : residual_kernel<1 + kMaxBlocks>,
-         {.grid = {blocks, args.sum.rows}, .block = {kThreads}, .cluster = {blocks}}, args);
+  auto* kernel = args.blocks <= 4 ? kernel_for<5>(args) : kernel_for<1 + kMaxBlocks>(args);
+  launch(gpu, kernel, {.grid = {blocks, args.sum.rows}, .block = {kThreads}, .cluster = {blocks}}, args,
+         residual_lookahead_rows(args));
 }
 
 }  // namespace moat::gpu::sm90
