@@ -15,13 +15,18 @@ constexpr int kSteps = kKdaDim / 8;
 using WideRows = float4[kSteps][kWarpSize];
 __device__ __forceinline__ int swizzled(int lane) { return lane ^ (lane / 8 * 2); }
 
+using BandSums = float[kBands][kChunkTokens];
+
 struct Shared {
   WideRows keys;
   WideRows queries;
-  WideRows grown_keys;                                 // K e^-G
-  alignas(16) float squares[2][kBands][kChunkTokens];  // of queries and keys
+  WideRows grown_keys;  // K e^-G
+  BandSums query_squares;
+  BandSums key_squares;
+  BandSums key_dot_query;
   alignas(16) float lower[kChunkTokens][kChunkTokens];
   alignas(16) float beta[kChunkTokens];
+  alignas(16) float diagonal[kChunkTokens];  // of M. It is all of a first token's output, and may nearly cancel
   int32_t sequence;
 };
 
@@ -134,22 +139,39 @@ __device__ __forceinline__ Float4 sum_decays(const Place& place, Patch& g) {
   return total;
 }
 
-__device__ __forceinline__ void share_squares(const Patch& patch, float (&squares)[kBands][kChunkTokens]) {
-  const float sum = scatter_sums<4>(
-      {{dot(patch[0], patch[0]), dot(patch[1], patch[1]), dot(patch[2], patch[2]), dot(patch[3], patch[3])}});
-  if (quad() % 2 == 0) squares[warp_index()][own_token() + quad() / 2] = sum;
+__device__ __forceinline__ void share_dots(const Patch& a, const Patch& b, BandSums& sums) {
+  const float sum = scatter_sums<4>({{dot(a[0], b[0]), dot(a[1], b[1]), dot(a[2], b[2]), dot(a[3], b[3])}});
+  if (quad() % 2 == 0) sums[warp_index()][own_token() + quad() / 2] = sum;
 }
 
-__device__ __forceinline__ void normalize(Patch& patch, const float (&squares)[kBands][kChunkTokens], float length) {
-  Float4 sums = load4(&squares[0][own_token()]);
+// Of this thread's tokens.
+__device__ __forceinline__ Float4 totals(const BandSums& sums) {
+  Float4 total = load4(&sums[0][own_token()]);
 #pragma unroll
   for (int band = 1; band < kBands; ++band) {
-    const Float4 part = load4(&squares[band][own_token()]);
+    const Float4 part = load4(&sums[band][own_token()]);
 #pragma unroll
-    for (int t = 0; t < 4; ++t) sums[t] += part[t];
+    for (int t = 0; t < 4; ++t) total[t] += part[t];
   }
+  return total;
+}
+
+__device__ __forceinline__ void normalize(Patch& queries, Patch& keys, Shared& shared) {
+  const Float4 query_squares = totals(shared.query_squares);
+  const Float4 key_squares = totals(shared.key_squares);
+  Float4 scales;
 #pragma unroll
-  for (int t = 0; t < 4; ++t) patch[t] = scaled(patch[t], length * inverse_length(sums[t]));
+  for (int t = 0; t < 4; ++t) {
+    const float query_scale = kQueryScale * inverse_length(query_squares[t]);
+    const float key_scale = inverse_length(key_squares[t]);
+    queries[t] = scaled(queries[t], query_scale);
+    keys[t] = scaled(keys[t], key_scale);
+    scales[t] = query_scale * key_scale;
+  }
+  if (threadIdx.x >= 4) return;
+  const Float4 key_dot_query = totals(shared.key_dot_query);
+#pragma unroll
+  for (int t = 0; t < 4; ++t) shared.diagonal[own_token() + t] = key_dot_query[t] * scales[t];
 }
 
 __device__ __forceinline__ uint2 narrow_f16(const Float4& v) { return {pack_f16(v[0], v[1]), pack_f16(v[2], v[3])}; }
@@ -238,6 +260,11 @@ __device__ __forceinline__ void lower_products(const WideRows& rows, const Share
 __device__ __forceinline__ void store_attention(const Shared& shared, ChunkKeys& out) {
   Float4 products[2];
   lower_products(shared.queries, shared, products);
+  const Float4 diagonal = load4(&shared.diagonal[own_token()]);
+#pragma unroll
+  for (int i = 0; i < 8; ++i) {
+    if (own_token() + i % 4 == token_of(i / 4, quad())) products[i / 4][i % 4] = diagonal[i % 4];
+  }
   const uint2 low = narrow_f16(products[0]);
   const uint2 high = narrow_f16(products[1]);
   out.attention[lane_index()] = {low.x, low.y, high.x, high.y};
@@ -304,8 +331,9 @@ __global__ void __launch_bounds__(kThreads, 4) prepare_kernel(const KdaArgs args
   store_values(values, chunk);
   convolve_patch(place, kQuery, inputs[kQuery], queries);
   convolve_patch(place, kKey, inputs[kKey], keys);
-  share_squares(queries, shared.squares[kQuery]);
-  share_squares(keys, shared.squares[kKey]);
+  share_dots(queries, queries, shared.query_squares);
+  share_dots(keys, keys, shared.key_squares);
+  share_dots(keys, queries, shared.key_dot_query);
   const Float4 total = sum_decays(place, g);
   if (threadIdx.x < kChunkTokens) shared.beta[token] = token < place.tokens ? fast_sigmoid(to_float(beta)) : 0.0F;
   if (threadIdx.x == 0) {
@@ -314,8 +342,7 @@ __global__ void __launch_bounds__(kThreads, 4) prepare_kernel(const KdaArgs args
   }
   __syncthreads();
 
-  normalize(queries, shared.squares[kQuery], kQueryScale);
-  normalize(keys, shared.squares[kKey], 1.0F);
+  normalize(queries, keys, shared);
   store_decayed(queries, keys, g, total, shared, chunk.keys);
   __syncthreads();
 
@@ -328,7 +355,8 @@ __global__ void __launch_bounds__(kThreads, 4) prepare_kernel(const KdaArgs args
 }  // namespace
 
 void prepare_chunks(const Gpu& gpu, const KdaArgs& args, Chunk* chunks) {
-  launch(gpu, prepare_kernel, {.grid = {chunk_slots(args), args.heads}, .block = {kThreads}}, args, chunks);
+  launch(gpu, prepare_kernel, {.grid = {chunk_slots(args), args.heads}, .block = {kThreads}, .wants_l1_cache = true},
+         args, chunks);
 }
 
 }  // namespace moat::gpu::kda

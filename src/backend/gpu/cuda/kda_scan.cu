@@ -254,8 +254,10 @@ void launch_scan(const Gpu& gpu, const KdaArgs& args, const Chunk* chunks) {
 void scan_chunks(const Gpu& gpu, const KdaArgs& args, const Chunk* chunks) {
   // Narrow blocks finish a long sequence soonest, and wide ones read each chunk only once.
   const int64_t long_scans = int64_t{args.heads} * args.rows / std::max(args.sequences.max_rows, 1);
-  if (long_scans * (kSlices / 2) <= 3 * gpu.sm_count / 2) {
+  if (long_scans * (kSlices / 2) <= gpu.sm_count) {
     launch_scan<2, 6>(gpu, args, chunks);
+  } else if (long_scans * (kSlices / 4) <= gpu.sm_count) {
+    launch_scan<4, 6>(gpu, args, chunks);
   } else {
     launch_scan<kSlices, 5>(gpu, args, chunks);
   }

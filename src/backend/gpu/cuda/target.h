@@ -116,6 +116,11 @@ __device__ __forceinline__ uint4 forget_value(uint4 bits) {
   return bits;
 }
 
+// The same for one line, as a mere hint: the address need not be valid.
+__device__ __forceinline__ void hint_l2_line(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
 // A clock that the whole GPU shares.
 __device__ __forceinline__ uint64_t clock_nanoseconds() {
   uint64_t now;

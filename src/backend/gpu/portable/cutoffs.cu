@@ -115,15 +115,18 @@ class Selector {
     list(search.range.low, max_logit_);
   }
 
-  // If the logits from `floor` up do not reach the target, they are all kept.
-  __device__ __forceinline__ Crossing find(float floor, Weights weights, uint32_t target) {
+  // If the logits from `floor` up do not reach the target, they are all kept. Bins are finer if `likely_floor` holds.
+  __device__ __forceinline__ Crossing find(float floor, float likely_floor, Weights weights, uint32_t target) {
     Search search = {{floor, max_logit_}};
-    if (listed_.high == max_logit_ && listed_.low > floor) {
-      search.range.low = listed_.low;
-      if (!narrow(source(search.range), weights, target, search)) {
-        search = {{floor, key_value(order_key(listed_.low) - 1)}, search.sum_with_range};
-      }
+#pragma unroll 1
+    for (int attempt = listed_.high == max_logit_ ? 0 : 1; attempt < 2; ++attempt) {
+      const float low = attempt == 0 ? listed_.low : likely_floor;
+      if (!(low > floor && low <= search.range.high) || is_listed(search.range)) continue;
+      search.range.low = low;
+      if (narrow(source(search.range), weights, target, search)) break;
+      search = {{floor, key_value(order_key(low) - 1)}, search.sum_with_range};
     }
+    if (search.range.low > floor && !is_listed(search.range)) list(search.range.low, search.range.high);
     do {
       if (!narrow(source(search.range), weights, target, search)) return {floor, search.sum_with_range};
       if (search.range.low < search.range.high && !is_listed(search.range)) list(search.range.low, search.range.high);
@@ -224,12 +227,17 @@ __device__ __forceinline__ Cutoff filter(Source row, const Sampler& sampler, Sof
   float mass = softmax.mass;
   selector.list_best(sampler.top_k > 0 ? sampler.top_k : kGuessedTokens);
   if (sampler.top_k > 0) {
-    floor = selector.find(floor, counting(), sampler.top_k).logit;
+    floor = selector.find(floor, floor, counting(), sampler.top_k).logit;
     mass = selector.mass_from(floor, weights);
   }
   if (sampler.top_p < 1) {
     weights.unit = kWholeMass / mass;
-    const Crossing crossing = selector.find(floor, weights, max(static_cast<uint32_t>(sampler.top_p * kWholeMass), 1U));
+    // All the tokens below this bound together weigh less than top-p drops. Floats are dense near zero, so a range that
+    // stops short of it has far finer bins.
+    const float bound = softmax.max_logit + log2f((1 - sampler.top_p) * mass / static_cast<float>(row.count)) / scale;
+    const float likely_floor = softmax.max_logit > 0 ? fmaxf(bound, softmax.max_logit / 256) : bound;
+    const Crossing crossing =
+        selector.find(floor, likely_floor, weights, max(static_cast<uint32_t>(sampler.top_p * kWholeMass), 1U));
     floor = crossing.logit;
     mass = static_cast<float>(crossing.sum) / weights.unit;
   }

@@ -43,10 +43,23 @@ struct alignas(64) TileToken {
   Bf16 beta;
 };
 
+__device__ __forceinline__ void prefetch_state(const KdaState* state) {
+  constexpr int kLineBytes = 128;
+#pragma unroll
+  for (int first = 0; first < int{sizeof(KdaState)}; first += kRecurrentThreads * kLineBytes) {
+    const int offset = first + static_cast<int>(threadIdx.x) * kLineBytes;
+    if (offset < int{sizeof(KdaState)}) hint_l2_line(reinterpret_cast<const std::byte*>(state) + offset);
+  }
+}
+
+// What a launch knows of its sequences. With one tile, the decay weights and the state never need registers at once.
+// With one token, most of the code goes, and it is fetched from memory for every layer.
+enum class Length { kOneToken, kOneTile, kAny };
+
 // `Projection` holds a head's decay weights across the block's registers:
 //   void load(const Bf16* weights);
 //   void apply(const TileToken* tokens, int count, Take take) const;   calls take(index, channel, product)
-template <typename Projection>
+template <typename Projection, Length kLength>
 class Recurrence {
  public:
   // Reads weights only.
@@ -65,19 +78,24 @@ class Recurrence {
   }
 
   __device__ __forceinline__ void run(const Sequence& sequence, bool is_prefill) {
-    replayed_ = is_prefill ? 0 : sequence.replay_rows;
-    tokens_ = replayed_ + sequence.rows;
+    replayed_ = is_prefill || kLength == Length::kOneToken ? 0 : sequence.replay_rows;
+    tokens_ = kLength == Length::kOneToken ? 1 : replayed_ + sequence.rows;
     last_committed_ = is_prefill ? tokens_ - 1 : replayed_;
     row_of_token_0_ = sequence.first_row - replayed_;
     slot_ = sequence.slot;
     const int snapshot_token = sequence.snapshot_at - 1 - sequence.context + replayed_;
     const bool takes_snapshot = sequence.snapshot_state != kNone && snapshot_token <= last_committed_;
 
-    start(is_prefill ? sequence.initial_state : sequence.state);
+    const int32_t initial_state = is_prefill ? sequence.initial_state : sequence.state;
+    const KdaState* initial = initial_state == kNone ? nullptr : &head_state(args_, initial_state, head());
+    start(initial);
+    if (kLength == Length::kAny) load_state(initial);
     for (int first = 0;;) {
-      const int count = min(tile_tokens_, tokens_ - first);
+      const int count = tile_count(first);
       __syncthreads();
-      prepare(first, count);
+      project_decays(first, count);
+      if (kLength != Length::kAny) load_state(initial);
+      convolve_tile(count);
       __syncthreads();
       for (int i = 0; i < count; ++i) {
         const int token = first + i;
@@ -92,7 +110,7 @@ class Recurrence {
       __syncthreads();
       emit(first, count);
       first += count;
-      if (first == tokens_) return;
+      if (kLength != Length::kAny || first == tokens_) return;
       store_window(header().window, count - 1);
       __syncthreads();
       stage(first);
@@ -140,13 +158,13 @@ class Recurrence {
     projection_.load(args_.weights.decay_weight + head() * kKdaDim * kKdaDim);
   }
 
-  // The state heads for the L2 cache at once, but is loaded last, so that the inputs need not queue behind it.
-  __device__ __forceinline__ void start(int32_t initial_state) {
-    const KdaState* initial = initial_state == kNone ? nullptr : &head_state(args_, initial_state, head());
-    constexpr int kTeamRows = kKdaDim / kTeams;
-    if (initial != nullptr && team_lane() == 0) {
-      prefetch_l2(initial->matrix[team() * kTeamRows], kTeamRows * sizeof(initial->matrix[0]));
-    }
+  __device__ __forceinline__ int tile_count(int first) const {
+    return kLength == Length::kAny ? min(tile_tokens_, tokens_ - first) : tokens_;
+  }
+
+  // The state heads for the L2 cache at once, but is loaded later, so that the inputs need not queue behind it.
+  __device__ __forceinline__ void start(const KdaState* initial) {
+    if (initial != nullptr) prefetch_state(initial);
     uint2 window[kParts] = {};
     if (initial != nullptr && team() < kWindow) {
 #pragma unroll
@@ -157,6 +175,9 @@ class Recurrence {
 #pragma unroll
       for (int part = 0; part < kParts; ++part) store4(conv_inputs(team() - kWindow, part), window[part]);
     }
+  }
+
+  __device__ __forceinline__ void load_state(const KdaState* initial) {
 #pragma unroll
     for (int i = 0; i < 4 * kKeyRuns; ++i) {
       state_[i] = initial == nullptr ? Float4{} : load4(&initial->matrix[first_key(i / 4) + i % 4][first_value()]);
@@ -199,8 +220,8 @@ class Recurrence {
   }
 
   __device__ __forceinline__ void stage(int first) const {
-    constexpr int kRounds = kMaxTileTokens / kTeams;
-    const int count = min(tile_tokens_, tokens_ - first);
+    constexpr int kRounds = kLength == Length::kOneToken ? 1 : kMaxTileTokens / kTeams;
+    const int count = tile_count(first);
     Inputs fetched[kRounds];
 #pragma unroll
     for (int round = 0; round < kRounds; ++round) {
@@ -224,7 +245,7 @@ class Recurrence {
     }
   }
 
-  __device__ __forceinline__ void prepare(int first, int count) const {
+  __device__ __forceinline__ void project_decays(int first, int count) const {
     const int fresh = max(replayed_ - first, 0);
     const float bound = args_.weights.decay_bound;
     projection_.apply(&tile(fresh), count - fresh, [&](int input, int channel, float product) {
@@ -232,6 +253,9 @@ class Recurrence {
       tile(fresh + input).decay[channel] =
           fast_exp2(bound < 0 ? bounded_log2_decay(f, rate_, bound) : unbounded_log2_decay(f, rate_));
     });
+  }
+
+  __device__ __forceinline__ void convolve_tile(int count) const {
 #pragma unroll 1
     for (int i = team(); i < whole_warps(count); i += kTeams) {
       const Float4 query = convolved(i, kQuery);
@@ -334,32 +358,36 @@ class Recurrence {
   Float4 state_[4 * kKeyRuns];
 };
 
-template <typename Projection>
+template <typename Projection, Length kLength>
 __global__ void __launch_bounds__(kRecurrentThreads, 2)
     recurrent_kernel(const KdaArgs args, int tile_tokens, bool is_prefill) {
   allow_next_kernel();
-  Recurrence<Projection> recurrence(args, tile_tokens);
+  Recurrence<Projection, kLength> recurrence(args, tile_tokens);
+  const Sequence& entry = args.sequences.entries[blockIdx.y];
+  // After the wait, the state would queue behind all the weights that the next product fetches. The entry may not have
+  // been written yet, so it serves only as a hint.
+  const int32_t likely_state = *static_cast<const volatile int32_t*>(&entry.state);
+  if (!is_prefill && likely_state >= 0) prefetch_state(&head_state(args, likely_state, static_cast<int>(blockIdx.x)));
   wait_for_previous_kernel();
-  const Sequence sequence = args.sequences.entries[blockIdx.y];
-  if (sequence.slot != kNone) recurrence.run(sequence, is_prefill);
+  const Sequence sequence = entry;
+  if (sequence.slot != kNone) recurrence.run(sequence, kLength == Length::kAny && is_prefill);
 }
 
 // A tile is no larger than it need be, so that the kernels on either side can share the SM and fetch their weights.
-// It has an even size, for warps of two teams, and covers the window unless it is the only one.
-inline int tile_tokens(const Gpu& gpu, const KdaArgs& args, bool is_prefill) {
-  constexpr int kTokensBesideLinear = 12;
-  const bool has_spare_sms = !is_prefill && args.heads * args.sequences.count < gpu.sm_count;
-  const int most_tokens = args.sequences.max_rows + (is_prefill ? 0 : args.log_rows);
-  return std::min(round_up(most_tokens, 2), has_spare_sms ? kTokensBesideLinear : kMaxTileTokens);
-}
-
+// It has an even size, for warps of two teams.
 template <typename Projection>
 void launch_recurrent(const Gpu& gpu, const KdaArgs& args, bool is_prefill) {
-  const int tokens = tile_tokens(gpu, args, is_prefill);
-  launch(gpu, recurrent_kernel<Projection>,
+  const int most_tokens = args.sequences.max_rows + (is_prefill ? 0 : args.log_rows);
+  const int tokens = std::min(round_up(most_tokens, 2), kMaxTileTokens);
+  const bool has_tiles = is_prefill || most_tokens > kMaxTileTokens;
+  const auto kernel = has_tiles         ? recurrent_kernel<Projection, Length::kAny>
+                      : most_tokens > 1 ? recurrent_kernel<Projection, Length::kOneTile>
+                                        : recurrent_kernel<Projection, Length::kOneToken>;
+  launch(gpu, kernel,
          {.grid = {args.heads, args.sequences.count},
           .block = {kRecurrentThreads},
-          .shared_bytes = static_cast<int32_t>(sizeof(TileHeader) + tokens * sizeof(TileToken))},
+          .shared_bytes = static_cast<int32_t>(sizeof(TileHeader) + tokens * sizeof(TileToken)),
+          .wants_l1_cache = has_tiles || args.heads * args.sequences.count > gpu.sm_count},
          args, tokens, is_prefill);
 }
 

@@ -71,6 +71,7 @@ inline void prefetch_l2(const void* address, int bytes) {
 
 inline uint4 forget_value(uint4 bits) { return bits; }
 
+inline void hint_l2_line(const void* /*address*/) {}
 inline uint64_t clock_nanoseconds() {
   timespec now{};
   clock_gettime(CLOCK_MONOTONIC, &now);
