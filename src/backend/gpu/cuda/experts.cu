@@ -7,8 +7,8 @@
 namespace moat::gpu {
 namespace {
 
-constexpr int kMaxDirectRows = 2;
-constexpr int kMinWgmmaRowsPerExpert = 1000000;
+constexpr int kMaxDirectRows = 3;
+constexpr int kMinWgmmaRowsPerExpert = 24;
 
 }  // namespace
 

@@ -1,6 +1,5 @@
-// Experts for a row or two, where latency is everything. Nothing is sorted, and a strip is divided among warps so that
-// all SMs have work and nearly every byte is requested at once. The first kernel also starts the down weights on their
-// way to the L2 cache, so the memory is busy across the gap between the two.
+// Experts for a few rows, where latency is everything. Nothing is sorted, and a strip is divided among warps so that
+// all SMs have work and nearly every byte is requested at once.
 #include <algorithm>
 
 #include "backend/gpu/cuda/expert_kernels.h"
@@ -12,7 +11,6 @@ namespace moat::gpu {
 namespace {
 
 constexpr int kGateUpWarps = 8;
-constexpr int kPrefetchDown = 1;
 
 // One warp's product of a run of tiles with one token, through shared memory of its own.
 template <typename Tile>
@@ -107,8 +105,7 @@ __device__ void prefetch_expert_table(const ExpertsArgs& args) {
 
 // A block has one strip for one pair, and its warps divide the columns.
 template <typename Tile>
-__global__ __launch_bounds__(kGateUpWarps* kWarpSize, 3) void gate_up_kernel(ExpertsArgs args, Matrix<Bf16> activated,
-                                                                             int prefetch) {
+__global__ __launch_bounds__(kGateUpWarps* kWarpSize, 3) void gate_up_kernel(ExpertsArgs args, Matrix<Bf16> activated) {
   const int strip = blockIdx.x;
   const int choice = blockIdx.y;
   const int row = blockIdx.z;
@@ -125,14 +122,6 @@ __global__ __launch_bounds__(kGateUpWarps* kWarpSize, 3) void gate_up_kernel(Exp
   WarpStream<Tile> stream(min(share, layout.strip_tiles - first), share);
   stream.fetch_input(args.input.row(row) + first * kTileColumns);
   stream.fetch_weights(layout.strip<Tile>(expert, strip) + first);
-  if (prefetch != 0 && lane_index() == 0) {
-    // The down matrix has half as many tiles.
-    const int vectors = layout.strip_tiles * sizeof(Tile) / sizeof(uint4) / 2;
-    const int begin = vectors * warp_index() / kGateUpWarps;
-    const int end = vectors * (warp_index() + 1) / kGateUpWarps;
-    const auto* down = reinterpret_cast<const uint4*>(down_layout(args.shape).strip<Tile>(expert, 0));
-    prefetch_l2(down + strip * vectors + begin, (end - begin) * sizeof(uint4));
-  }
 
   const float4 sums = sum_over_warps(stream.multiply());
   if (stores_sums()) {
@@ -177,7 +166,7 @@ bool try_launch(const Gpu& gpu, const ExpertsArgs& args, std::byte* scratch) {
   const Matrix<Bf16> activated = dense_matrix(reinterpret_cast<Bf16*>(scratch), rows * chosen, args.shape.inner);
   launch(gpu, gate_up_kernel<Tile>,
          {.grid = {gate_up.strips, chosen, rows}, .block = {kGateUpWarps * kWarpSize}, .shared_bytes = gate_up_bytes},
-         args, activated, kPrefetchDown);
+         args, activated);
   launch(gpu, down_kernel<Tile>,
          {.grid = {down.strips, rows}, .block = {chosen * kWarpSize}, .shared_bytes = down_bytes}, args, activated);
   return true;

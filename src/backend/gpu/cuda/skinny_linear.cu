@@ -25,7 +25,6 @@ constexpr int kSumsPitch = kMaxWeightRows + 4;  // against bank conflicts
 
 constexpr int kSpareSharedBytes = 20 * 1024;  // lets the small kernels on either side share the SM
 constexpr int kStageBytesGoal = 28 * 1024;
-constexpr int kL2PrefetchBytes = 64 * 1024;  // for each SM, beyond its ring
 
 struct Plan {
   StackedProducts products;
@@ -33,7 +32,6 @@ struct Plan {
   int32_t block_tokens = 0;
   int32_t stage_columns = 0;
   int32_t stages = 0;
-  int32_t prefetch_columns = 0;
 
   MOAT_HOST_DEVICE int pitch() const { return stage_columns + kVectorValues; }  // against bank conflicts
   MOAT_HOST_DEVICE int stage_values() const { return (block_rows + block_tokens) * pitch(); }
@@ -203,9 +201,6 @@ __global__ __launch_bounds__(kThreads, 2) void skinny_kernel(Plan plan, Input so
 
   source.prefetch();
   for (int stage = 0; stage < plan.stages; ++stage) plan.copy(plan.weight_stage(stage), weight, stage);
-  if (plan.prefetch_columns > 0 && static_cast<int>(threadIdx.x) < weight.rows) {
-    prefetch_l2(&weight.at(threadIdx.x, plan.stages * plan.stage_columns), plan.prefetch_columns * sizeof(Bf16));
-  }
   wait_for_previous_kernel();
   source.fill_ring(plan, input);
   cp_async_commit();
@@ -262,10 +257,6 @@ Plan make_plan(const Gpu& gpu, const StackedProducts& products) {
   plan.stage_columns = passes * kPassColumns;
   const int ring_values = (gpu.max_shared_bytes - kSpareSharedBytes) / resident / int{sizeof(Bf16)};
   plan.stages = std::min(std::clamp(ring_values / plan.stage_values(), kMinStages, kMaxStages), plan.steps());
-
-  const int prefetch_values = kL2PrefetchBytes / resident / int{sizeof(Bf16)};
-  plan.prefetch_columns = std::min(prefetch_values / plan.block_rows / kPassColumns * kPassColumns,
-                                   products.weight.cols - plan.stages * plan.stage_columns);
   return plan;
 }
 

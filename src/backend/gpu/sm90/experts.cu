@@ -20,8 +20,6 @@ constexpr int kStageColumns = kStageTiles * kTileColumns;  // one panel
 constexpr int kTokenBytes = kStageColumns * sizeof(Bf16);
 constexpr int kMaxTokens = kMaxWgmmaColumns;
 constexpr int kMaxStages = 16;
-constexpr int kStaggerNanoseconds = 1000;
-constexpr int kFence = 1;
 
 using StageWeights = Mxfp4Tile[kItemStrips][kStageTiles];
 
@@ -33,8 +31,6 @@ struct Barriers {
 struct RingShape {
   int32_t stages = 0;
   int32_t tokens = 0;
-  int32_t stagger = 0;
-  int32_t fence = 0;
 
   MOAT_HOST_DEVICE int stage_bytes() const {
     return round_up(tokens * kTokenBytes + int{sizeof(StageWeights)}, kPanelAlignment);
@@ -132,7 +128,7 @@ __device__ __forceinline__ StripSums<kTokens / 8> multiply_strip(int tiles, int 
 #pragma unroll 1
   for (int first = 0; first < tiles; first += kStageTiles, at.advance()) {
     at.filled().wait(at.lap);
-    if (at.shape.fence != 0) fence_async_proxy();
+    fence_async_proxy();
     const Descriptor inputs = describe_panel(at.inputs());
 #pragma unroll
     for (int tile = 0; tile < kStageTiles; ++tile) {
@@ -144,7 +140,7 @@ __device__ __forceinline__ StripSums<kTokens / 8> multiply_strip(int tiles, int 
         wgmma_add(sums.values[0], weights.registers[half][0], inputs + (2 * tile + half) * 32);
         wgmma_add(sums.values[1], weights.registers[half][1], inputs + (2 * tile + half) * 32);
         wgmma_commit();
-        wgmma_wait<1>();
+        if constexpr (kTokens > 96) wgmma_wait<1>();  // frees registers, of which narrower products have enough
       }
     }
     // With a product in flight from one round to the next, the compiler runs short of registers and serialises all.
@@ -189,11 +185,6 @@ __global__ __launch_bounds__(kThreads, 1) void grouped_kernel(ExpertProduct prod
     cp_async_wait<0>();
   } else {
     grow_registers<224>();
-    // Out of step, each warpgroup has the tensor cores while the other stores its results.
-    if (warpgroup == 2 && shape.stagger > 0 && group_of_item(product, blockIdx.x).count > 0) {
-      at.filled().wait(0);
-      __nanosleep(shape.stagger);
-    }
     for_each_item(product, [&](ExpertGroup group, int first_strip) {
       group.count = shuffle(group.count, 0);  // so that the compiler knows that the warp does not diverge
       multiply_item(product, group, first_strip, at);
@@ -210,8 +201,6 @@ bool grouped_experts_suit(const ExpertShape& shape) {
 void grouped_experts(const Gpu& gpu, const ExpertsArgs& args, std::byte* scratch) {
   // Smaller groups leave room for more stages, which they need, being bound by memory.
   RingShape ring{.tokens = std::min(round_up(2 * rows_per_expert(args) + 16, 16), kMaxTokens)};
-  ring.stagger = kStaggerNanoseconds;
-  ring.fence = kFence;
   const int ring_bytes = gpu.max_shared_bytes - int{sizeof(Barriers)} - kPanelAlignment;
   ring.stages = std::min(ring_bytes / ring.stage_bytes(), kMaxStages);
   const LaunchShape shape{

@@ -11,14 +11,14 @@ namespace {
 constexpr int kWarpgroupRows = 64;
 constexpr int kWarpgroups = 4;
 constexpr int kMaxWeightRows = kWarpgroups * kWarpgroupRows;
-constexpr int kThreads = kWarpgroups * kWarpgroupThreads + kWarpSize;  // the last warp copies
+constexpr int kThreads =
+    kWarpgroups * kWarpgroupThreads + 2 * kWarpSize;  // one more warp copies weights, and one inputs
 constexpr int kMaxTokens = 128;
 constexpr int kMaxStages = 32;
 constexpr int kRowBytes = kPanelColumns * sizeof(Bf16);
 constexpr int kRun = 4;  // outputs that a thread stores at once
 
 constexpr int kSpareSharedBytes = 20 * 1024;  // lets the small kernels on either side share the SM
-constexpr int kSplit = 0;
 
 struct Plan {
   int32_t splits = 0;
@@ -41,25 +41,14 @@ __device__ __forceinline__ std::byte* input_panel(const Plan& plan, int stage) {
   return weight_panel(plan, stage) + plan.block_rows * kRowBytes;
 }
 
-__device__ void fetch(const Plan& plan, Ring& ring, const CUtensorMap& weight, const CUtensorMap& input,
-                      int first_panel, int panels) {
-  const auto fetch_weights = [&](int step, int stage) {
-    ring.filled[stage].arrive_expecting(plan.stage_bytes);
-    load_panel(weight_panel(plan, stage), weight, blockIdx.y * plan.block_rows, (first_panel + step) * kPanelColumns,
-               ring.filled[stage]);
-  };
-  const auto fetch_input = [&](int step, int stage) {
-    load_panel(input_panel(plan, stage), input, 0, (first_panel + step) * kPanelColumns, ring.filled[stage]);
-  };
-  const int early = min(plan.stages, panels);
-  for (int step = 0; step < early; ++step) fetch_weights(step, step);
-  wait_for_previous_kernel();
-  for (int step = 0; step < early; ++step) fetch_input(step, step);
-  for (int lap = 0, step = early; step < panels; ++lap) {
+// One thread copies the panels of one operand, each to its place in a stage.
+__device__ __forceinline__ void fetch(const Plan& plan, Ring& ring, const CUtensorMap& map, int row, std::byte* place,
+                                      int bytes, int first_panel, int panels) {
+  for (int lap = 0, step = 0; step < panels; ++lap) {
     for (int stage = 0; stage < plan.stages && step < panels; ++stage, ++step) {
-      ring.emptied[stage].wait(lap);
-      fetch_weights(step, stage);
-      fetch_input(step, stage);
+      if (lap > 0) ring.emptied[stage].wait(lap - 1);
+      ring.filled[stage].arrive_expecting(bytes);
+      load_panel(place + stage * plan.stage_bytes, map, row, (first_panel + step) * kPanelColumns, ring.filled[stage]);
     }
   }
 }
@@ -134,7 +123,7 @@ __global__ __launch_bounds__(kThreads, 1) void linear_kernel(const __grid_consta
   allow_next_kernel();
   const int warpgroups = ceil_div(plan.block_rows, kWarpgroupRows);
   if (threadIdx.x < kMaxStages) {
-    ring.filled[threadIdx.x].init(1);
+    ring.filled[threadIdx.x].init(2);
     ring.emptied[threadIdx.x].init(warpgroups * kWarpgroupWarps);
     fence_async_proxy();
   }
@@ -148,7 +137,11 @@ __global__ __launch_bounds__(kThreads, 1) void linear_kernel(const __grid_consta
   if (warpgroup < warpgroups) {
     multiply(plan, ring, warpgroup, panels, sums);
   } else if (threadIdx.x == kWarpgroups * kWarpgroupThreads) {
-    fetch(plan, ring, weight, input, first_panel, panels);
+    fetch(plan, ring, weight, blockIdx.y * plan.block_rows, weight_panel(plan, 0), plan.block_rows * kRowBytes,
+          first_panel, panels);
+  } else if (threadIdx.x == kWarpgroups * kWarpgroupThreads + kWarpSize) {
+    wait_for_previous_kernel();
+    fetch(plan, ring, input, 0, input_panel(plan, 0), kTokens * kRowBytes, first_panel, panels);
   }
   sync_warp();
   wait_for_previous_kernel();
@@ -186,12 +179,12 @@ int block_rows(const Gpu& gpu, int weight_rows, int splits) {
 
 // The fewest bytes into an SM, counting those of the sums twice.
 int choose_splits(const Gpu& gpu, const StackedProducts& products) {
-  if (kSplit > 0) return kSplit;
   const auto cost = [&](int splits) {
     const int rows = block_rows(gpu, products.weight.rows, splits);
     const int tokens = products.input.rows;
     if (rows > kMaxWeightRows) return INT32_MAX;
-    return (rows + tokens) * products.weight.cols / splits * 2 + (splits > 1 ? 64 * 1024 + 8 * rows * tokens : 0);
+    return (rows + std::max(tokens, 16)) * products.weight.cols / splits * 2 +
+           (splits > 1 ? 64 * 1024 + 8 * rows * tokens : 0);
   };
   return std::ranges::min({1, 2, 4}, {}, cost);
 }
