@@ -118,10 +118,14 @@ std::vector<Case> start_up_cases(const Deployment& deployment, CacheType cache_t
   for (const int32_t rows : {12, 24, 48, 160, 400, 1600}) {
     cases.push_back(linear_case({rows, model.kda.heads / ranks * kKdaDim, model.hidden}));
   }
+  const int32_t shared_outputs = 2 * model.moe.shared_inner / ranks;
+  cases.push_back(linears_case({{100, model.hidden, model.moe.experts, true}, {100, model.hidden, shared_outputs}}));
   for (const int32_t rows : {6, 24, 56}) cases.push_back(experts_case(experts_shape(model, ranks, rows, 2, 2)));
   // Long enough to be cut among blocks, with one row and with the widest verify step.
   for (const int32_t rows : {1, 1 + kMaxProposals}) {
-    cases.push_back(mla_attend_case(uniform_batch(2, 1100, rows), model.mla.heads / ranks, cache_type));
+    const BatchShape batch = uniform_batch(2, 1100, rows);
+    cases.push_back(mla_attend_case(batch, model.mla.heads / ranks, cache_type));
+    cases.push_back(kda_step_case({model.kda.heads / ranks, batch, model.kda.decay_bound < 0}, rows - 1));
   }
   cases.push_back(mla_attend_slice_case({model.mla.heads / ranks, kContext, kPrefillRows, 256, model.mla.has_gate}));
   return cases;

@@ -86,8 +86,9 @@ __device__ __forceinline__ uint4 load_streaming(const void* address) {
   return {bits.x, bits.y, bits.z, bits.w};
 }
 
-// There is no such instruction.
+// There are no such instructions.
 __device__ __forceinline__ void prefetch_l2(const void* /*address*/, int /*bytes*/) {}
+__device__ __forceinline__ void hint_l2_line(const void* /*address*/) {}
 
 __device__ __forceinline__ uint4 forget_value(uint4 bits) {
   uint32_t words[] = {bits.x, bits.y, bits.z, bits.w};
