@@ -182,11 +182,11 @@ void grouped_experts(const Gpu& gpu, const ExpertsArgs& args, std::byte* scratch
     if (rows < 8) return run<Tiling<Bf16Tile, 2, 4, 1, 4, 4>>(gpu, args, scratch);
     return run<Tiling<Bf16Tile, 8, 8, 1, 4, 2>>(gpu, args, scratch);
   }
-  // Every tile of tokens costs time even when it is empty, so the fewest serve until many experts need two groups.
+  // Every tile of tokens costs time even when it is empty, so the fewest serve until some experts need two groups.
   // With few groups, small blocks with deep rings keep more bytes in flight.
   if (args.ids.rows * args.ids.cols < gpu.sm_count * 7 / 8)
     return run<Tiling<Mxfp4Tile, 1, 2, 4, 4, 8>>(gpu, args, scratch);
-  if (rows < 7) return run<Tiling<Mxfp4Tile, 1, 4, 4, 3, 6>>(gpu, args, scratch);
+  if (rows < 4) return run<Tiling<Mxfp4Tile, 1, 4, 4, 3, 6>>(gpu, args, scratch);
   if (rows < 13) return run<Tiling<Mxfp4Tile, 2, 4, 4, 3, 5>>(gpu, args, scratch);
   if (rows < 24) return run<Tiling<Mxfp4Tile, 4, 4, 4, 3, 4>>(gpu, args, scratch);
   run<Tiling<Mxfp4Tile, 8, 8, 2, 4, 2>>(gpu, args, scratch);
