@@ -1,5 +1,7 @@
 #include <sys/resource.h>
+#include <unistd.h>
 
+#include <cmath>
 #include <csignal>
 #include <cstdlib>
 #include <future>
@@ -79,6 +81,8 @@ int serve(const CommandLine& line, MpiCluster* cluster) {
     end_on_failure(cluster, generator, server);
     return signals.count() > 1;
   });
+  // Stopping waits for the steps in flight, which a hung device never ends. A cluster's watchdog sees to its own.
+  if (cluster == nullptr) alarm(static_cast<unsigned>(std::ceil(line.ranks.stall_seconds)));
   return 0;
 }
 

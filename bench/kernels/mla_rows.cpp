@@ -1,4 +1,5 @@
 #include "kernels/rows.h"
+#include "ops/probe/gqa.h"
 #include "ops/probe/mla.h"
 
 namespace moat::bench {
@@ -7,6 +8,13 @@ std::vector<BenchRow> mla_rows() {
   const auto prefill = [](int32_t rows) { return probe::mla_attend_slice_case({.heads = kHeads, .rows = rows}); };
   return {{probe::mla_attend_case(probe::uniform_batch(1, 128 * 1024 - 1), kHeads), 50},
           {probe::mla_attend_case(probe::uniform_batch(64, 8 * 1024 - 1), kHeads), 156},
+          {probe::mla_attend_case(probe::uniform_batch(1, 1499), kHeads)},
+          {probe::mla_attend_case(probe::uniform_batch(1, 128 * 1024 - 8, 8), kHeads)},
+          {probe::mla_absorb_case(1, kHeads)},
+          {probe::mla_output_case(1, kHeads)},
+          {probe::gqa_attend_case({8, 2, 64, probe::uniform_batch(1, 1'000'000, 7)}, false)},
+          {probe::mla_attend_slice_case({.heads = kHeads, .context = 32'512, .rows = 256})},
+          {prefill(1024)},
           {prefill(kPrefillRows), 530},
           {prefill(32'768), 6530},
           {prefill(172'032), 208'000}};

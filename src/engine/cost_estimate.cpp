@@ -63,6 +63,12 @@ StepCost estimate_step_cost(Deployment deployment, const Capacity& capacity, Dev
                 .prefill_pair_seconds = multiplying(mla_heads * (kMlaQueryDim + kMlaHeadDim)),
                 .verify_pair_seconds = multiplying(mla_heads * (kMlaCacheDim + kMlaLatentDim))};
 
+  // A short chunk reads its context once, unless the cache is striped: then it sums it over the ranks and expands it.
+  cost.chunk_token_seconds = deployment.placement.stripe.count == 1
+                                 ? cost.cached_token_seconds
+                                 : multiplying(mla_heads * 2 * kMlaHeadDim * kMlaLatentDim) +
+                                       mla_layers * kMlaCacheDim * sizeof(Bf16) * all_reduce_seconds(kGiB) / kGiB;
+
   if (layout.draft) {
     const DraftConfig& draft = layout.draft->config();
     const double markov_values = 1.0 * draft.vocab_size * draft.markov_rank;

@@ -68,7 +68,8 @@ int64_t bytes_per_page(const Deployment& deployment, Capacity capacity) {
   return std::max<int64_t>(ceil_div(measure_memory(deployment, capacity).pages - before, stripes), 1);
 }
 
-std::string what_would_fit(const Deployment& deployment, const Capacity& capacity, int64_t budget) {
+std::string what_would_fit(const Deployment& deployment, const EngineOptions& options, const Capacity& capacity,
+                           int64_t budget) {
   const auto total = [&](int32_t slots, int32_t pages, int32_t prefill_rows) {
     Capacity trial = capacity;
     trial.slots = trial.states = slots;
@@ -82,8 +83,9 @@ std::string what_would_fit(const Deployment& deployment, const Capacity& capacit
     for (int32_t slots = capacity.slots; slots >= 1; slots /= 2) {
       const int64_t pages = std::min<int64_t>((budget - total(slots, 0, rows)) / page_bytes, capacity.pages);
       if (pages < std::min(capacity.pages, page_table_columns(kLeastContext))) continue;
-      return fmt::format("this would fit: --context-length {} --max-running-requests {} --chunked-prefill-size {}",
-                         std::min(capacity.max_context, context_in(pages)), slots, rows);
+      return fmt::format("this would fit: --context-length {} --max-running-requests {} --chunked-prefill-size {}{}",
+                         std::min(capacity.max_context, context_in(pages)), slots, rows,
+                         options.max_cache_tokens ? fmt::format(" --max-total-tokens {}", pages * kPageTokens) : "");
     }
   }
   return "no setting fits, so spread it over more devices with --tp-size or --pp-size, and try one of them with "
@@ -129,7 +131,8 @@ Capacity fit_capacity(const Deployment& deployment, const EngineOptions& options
   if (use.total() > budget) {
     throw InputError("the model does not fit: it needs {} ({}), and moat may use {} of the {} on {}; {}",
                      format_bytes(use.total()), use.describe(), format_bytes(std::max<int64_t>(budget, 0)),
-                     format_bytes(device.total_bytes), device.name, what_would_fit(deployment, capacity, budget));
+                     format_bytes(device.total_bytes), device.name,
+                     what_would_fit(deployment, options, capacity, budget));
   }
 
   Capacity one_more = capacity;

@@ -29,6 +29,7 @@ StepLoad StepLoad::with_chunk(int32_t context, int32_t rows) const {
   StepLoad load = *this;
   load.prefill_rows += rows;
   load.prefill_pairs += rows * (context + rows / 2.0);
+  load.chunk_tokens += rows > 0 ? context : 0;
   return load;
 }
 
@@ -85,7 +86,8 @@ CostModel::Vector CostModel::term_seconds(const StepLoad& load) const {
                     cost_.draft_cached_token_seconds * cached_tokens;
   }
   terms[kPrefillRows] = cost_.row_seconds * load.prefill_rows;
-  terms[kPrefillPairs] = cost_.prefill_pair_seconds * load.prefill_pairs;
+  terms[kPrefillPairs] = cost_.prefill_pair_seconds * load.prefill_pairs +
+                         cost_.chunk_token_seconds * static_cast<double>(load.chunk_tokens);
   for (int i = 0; i < kTerms; ++i) terms[i] *= factors_[i];
   return terms;
 }

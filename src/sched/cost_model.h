@@ -15,6 +15,7 @@ struct StepLoad {
   bool runs_draft = false;
   int32_t prefill_rows = 0;
   double prefill_pairs = 0;  // the tokens that each prefill row attends to, summed
+  int64_t chunk_tokens = 0;  // the contexts of the chunks, summed
 
   StepLoad with_chunk(int32_t context, int32_t rows) const;
 };

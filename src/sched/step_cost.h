@@ -13,6 +13,7 @@ struct StepCost {
   double cached_token_seconds = 0;  // for each token of context that a stepping sequence reads
   double prefill_pair_seconds = 0;  // for each prefill row and token of its context
   double verify_pair_seconds = 0;   // for each proposal's row and token of its context
+  double chunk_token_seconds = 0;   // for each token of a prefill chunk's context, however few its rows
   double draft_fixed_seconds = 0;
   double draft_sequence_seconds = 0;
   double draft_cached_token_seconds = 0;

@@ -3,8 +3,10 @@
 #include <cmath>
 #include <cstring>
 #include <latch>
+#include <thread>
 
 #include "backend/cpu/backend.h"
+#include "base/error.h"
 #include "ops/reference/host_device.h"
 
 namespace moat::test {
@@ -31,6 +33,7 @@ class GpuLikeDevice final : public HostDevice {
   }
 
   Buffer allocate(int64_t bytes) override {
+    ensure(std::this_thread::get_id() == starting_thread_, "memory was allocated while serving");
     Buffer buffer = HostDevice::allocate(bytes);
     std::memset(buffer.data(), 0xff, bytes);
     return buffer;
@@ -39,6 +42,9 @@ class GpuLikeDevice final : public HostDevice {
   std::unique_ptr<Graph> capture(const std::function<void()>& work) override {
     return std::make_unique<ReplayedWork>(work);
   }
+
+ private:
+  std::thread::id starting_thread_ = std::this_thread::get_id();
 };
 
 template <typename T>

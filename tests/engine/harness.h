@@ -6,7 +6,7 @@
 namespace moat::test {
 
 // The CPU's kernels, driven as a GPU is: graphs of padded batches, and two plans in flight. All of its memory starts
-// full of NaN.
+// full of NaN, and the engine's thread may allocate none.
 Backend make_gpu_like_backend();
 
 EngineOptions nano_options();

@@ -70,6 +70,17 @@ TEST(MemoryPlan, WhatItSuggestsDoesFit) {
   EXPECT_EQ(fit_capacity(deployment, options, gpu).max_context, options.max_context);
 }
 
+TEST(MemoryPlan, NamesTheCacheSizeWhenThatIsTooLarge) {
+  EngineOptions options{.model_path = test::kNanoPath, .max_running = 4, .max_cache_tokens = 1'000'000'000};
+  const auto error = [&] {
+    return test::input_error_of([&] { fit_capacity(read_deployment(options), options, gpu_with(3 * kGiB)); });
+  };
+  const std::string message = error();
+  ASSERT_THAT(message, HasSubstr("--max-total-tokens"));
+  options.max_cache_tokens = std::stoll(message.substr(message.rfind(' ')));
+  EXPECT_EQ(error(), "");
+}
+
 TEST(RehearsedRanks, CollectivesTakeThePublishedTimes) {
   EXPECT_DOUBLE_EQ(all_reduce_seconds(100), 3.5e-6);
   EXPECT_DOUBLE_EQ(all_reduce_seconds(kMiB), 13.1e-6);

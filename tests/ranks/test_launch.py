@@ -42,6 +42,17 @@ def test_ranks_agree_with_the_reference():
     assert result.returncode == 0, result.stdout
 
 
+def test_ranks_accept_alike_when_a_request_has_no_seed():
+    with serving(*CPU, "--tp-size", 2, "--draft-model", DRAFT, "--disable-speculative-trimming") as server:
+        body = {"prompt": "def f", "max_tokens": 40, "temperature": 1, "n": 2, "ignore_eos": True, "logprobs": 0}
+        for choice in server.post("/v1/completions", body | {"return_token_ids": True})["choices"]:
+            # Ranks that drew apart would have gone on from different tokens.
+            again = {"prompt": list(b"def f") + choice["token_ids"], "max_tokens": 0, "echo": True, "logprobs": 0}
+            scores = server.post("/v1/completions", again)["choices"][0]["logprobs"]["token_logprobs"][-40:]
+            assert scores == pytest.approx(choice["logprobs"]["token_logprobs"], abs=0.2)
+        assert server.metric("moat:spec_decode_num_drafts_total") > 0
+
+
 def test_idle_ranks_do_not_spin():
     with serving(*CPU, "--tp-size", 4) as server:
         assert "95" in answer(server)

@@ -59,6 +59,25 @@ TEST(Batching, AMillionTokensNeitherStallUsersNorBlockShortPrompts) {
   rig.drain();
 }
 
+TEST(Batching, ShortChunksOnLongCachedContextsDoNotStallUsers) {
+  constexpr int32_t kLength = 64 * kPageTokens + 1;
+  SchedulerConfig config = k3_config(16384);
+  config.cost.chunk_token_seconds = 0.1 / kLength;
+  int32_t most_chunks = 0;
+  const auto seconds = [&, model = CostModel(config.cost)](const StepLoad& load) {
+    if (load.sequences > 0) most_chunks = std::max(most_chunks, load.prefill_rows);
+    return model.estimate(load).seconds;
+  };
+  Rig rig(config, {.checks_every_read = false, .seconds = seconds});
+  const Request warm = request_of(random_tokens(0, kLength), 1);
+  steps_to_first_token(rig, warm);
+  steps_to_first_token(rig, request_of(random_tokens(1, 10), 1000));
+  for (int i = 0; i < 30; ++i) rig.add(warm);
+  steps_to_first_token(rig, warm);
+  EXPECT_GE(most_chunks, 1);
+  EXPECT_LE(most_chunks, 8);  // each has one row, and takes a quarter of the stall allowed
+}
+
 TEST(Batching, AStreamOfShortPromptsDoesNotStarveALongOne) {
   SchedulerConfig config = small_config();
   config.max_prefill_rows = 128;

@@ -118,6 +118,7 @@ TEST(Requests, WhatCannotBeHonouredIsRefusedByName) {
   expect_refused(completion(R"("best_of":2)"), "best_of");
   expect_refused(completion(R"("suffix":"x")"), "suffix");
   expect_refused(completion(R"("stream_options":{"x":1})"), "stream_options.x");
+  expect_refused(completion(R"("stream_options":{"continuous_usage_stats":true})"), "stream_options");
   expect_refused(completion(R"("stop":[1])"), "stop[0]");
   expect_refused(completion(R"("prompt":null)"), "prompt");
   expect_refused(completion(R"("prompt":"")"), "prompt");
@@ -146,6 +147,9 @@ TEST(Requests, SizesAreBounded) {
   expect_refused(completion(fmt::format(R"("cache_salt":"{}")", std::string(1025, 'x'))), "cache_salt");
   expect_refused(completion(fmt::format(R"("prompt":[{}])", repeated("[1]", 1025))), "prompt");
   expect_refused(completion(fmt::format(R"("n":128,"prompt":[{}])", repeated("[1]", 9))), "n");
+  expect_refused(completion(fmt::format(R"("n":128,"echo":true,"logprobs":20,"prompt":[{}])",
+                                        repeated("[" + repeated("1", 400) + "]", 8))),
+                 "echo");
   expect_refused(std::string(100000, '['), "");
 }
 

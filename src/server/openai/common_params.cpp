@@ -111,6 +111,8 @@ ReplyOptions read_reply_options(Fields& body, const ServedModel& model) {
   if (!stream.is_absent_or("include_obfuscation", "false"))
     stream.take("include_obfuscation").fail("can only be false");
   stream.refuse_rest();
+  // A whole reply has its usage anyway, so include_usage is honoured.
+  if (!options.streams && options.streams_running_usage) body.take("stream_options").fail("needs stream to be true");
   return options;
 }
 

@@ -1,5 +1,6 @@
 #include "server/openai/requests.h"
 
+#include "base/units.h"
 #include "server/api_error.h"
 #include "server/openai/common_params.h"
 #include "text/openai_chat.h"
@@ -8,6 +9,26 @@ namespace moat::openai {
 namespace {
 
 constexpr int32_t kDefaultCompletionTokens = 16;
+
+// An echo costs no model time, so a small request could otherwise fill the host's memory at once.
+void check_echo_size(const Job& job, const ServedModel& model) {
+  constexpr int64_t kMaxEchoBytes = 256 * kMiB;
+  constexpr int64_t kBytesPerLogprob = 32;
+  const int64_t score_bytes = job.scores_prompt ? (2 + job.sampler.top_logprobs) * kBytesPerLogprob : 0;
+  int64_t bytes = 0;
+  for (const auto& prompt : job.prompts) {
+    for (const TokenId token : prompt) {
+      bytes += score_bytes + (model.text.tokenizer ? std::ssize(model.text.tokenizer->bytes_of(token)) : 0);
+    }
+  }
+  bytes *= job.choices_per_prompt;
+  if (bytes > kMaxEchoBytes) {
+    throw ApiError(400,
+                   fmt::format("echo would add about {} to the reply; the limit is {}, so lower n or logprobs",
+                               format_bytes(bytes), format_bytes(kMaxEchoBytes)),
+                   "echo");
+  }
+}
 
 // Moves the path that starts a field's error to where clients look for it.
 template <typename Result>
@@ -60,6 +81,7 @@ Call read_completion_fields(Fields& body, const ServedModel& model) {
     job.prompts.push_back(read_prompt(one, parses_special, model));
   }
   check_job(job, model, call.params);
+  if (call.reply.echoes_prompt) check_echo_size(job, model);
   return call;
 }
 
