@@ -120,13 +120,13 @@ AttentionSplit place_parts(AttentionSplit split, std::byte* scratch) {
   return split;
 }
 
-AttentionSplit split_mla(const Gpu& gpu, const MlaAttendArgs& args, int32_t item_queries, std::byte* scratch) {
+AttentionSplit split_mla(const MlaAttendArgs& args, int32_t item_queries, int32_t blocks, std::byte* scratch) {
   return place_parts({.sequences = args.sequences,
                       .kv_heads = 1,
                       .group = args.heads,
                       .value_dim = kMlaLatentDim,
                       .item_queries = item_queries,
-                      .blocks = gpu.sm_count,
+                      .blocks = blocks,
                       .out = args.out,
                       .log_sum_exp = args.log_sum_exp},
                      scratch);

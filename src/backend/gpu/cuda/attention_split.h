@@ -96,8 +96,7 @@ struct AttentionSplit {
 // Lays the parts out in kBaseScratchBytes, with fewer blocks if that is too small for them.
 AttentionSplit place_parts(AttentionSplit split, std::byte* scratch);
 
-// With a block on each SM.
-AttentionSplit split_mla(const Gpu& gpu, const MlaAttendArgs& args, int32_t item_queries, std::byte* scratch);
+AttentionSplit split_mla(const MlaAttendArgs& args, int32_t item_queries, int32_t blocks, std::byte* scratch);
 
 void merge_parts(const Gpu& gpu, const AttentionSplit& split);
 

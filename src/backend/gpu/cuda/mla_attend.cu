@@ -19,7 +19,11 @@ constexpr int kWarps = 8;
 constexpr int kThreads = kWarps * kWarpSize;
 constexpr int kTileKeys = 32;
 constexpr int kStartTiles = 2;
-constexpr int kMaxStages = 4;  // two fit on the smallest GPU
+constexpr int kMinStages = 2;  // which fit on the smallest GPU
+constexpr int kMaxStages = 4;
+// The host cannot see lengths. From this many sequences on, a block has enough tiles to repay a slower start.
+constexpr int kTwoBlockSequences = 32;
+constexpr int kWgmmaSequences = 64;
 
 constexpr int kQuarters = 4;
 constexpr int kQuarterDim = kMlaCacheDim / kQuarters;
@@ -299,7 +303,8 @@ class SegmentAttention {
 };
 
 template <int kBands>
-__global__ __launch_bounds__(kThreads) void mla_attend_kernel(MlaAttendArgs args, AttentionSplit split, int stages) {
+__global__ __launch_bounds__(kThreads, kBands == 1 ? 2 : 1) void mla_attend_kernel(MlaAttendArgs args,
+                                                                                   AttentionSplit split, int stages) {
   using Attention = SegmentAttention<kBands>;
   auto* tiles = reinterpret_cast<Tile*>(dynamic_shared<typename Attention::Shared>() + 1);
   Tile& spare = tiles[args.cache.type == CacheType::kBf16 ? stages - 1 : 0];  // unused until a tile is taken
@@ -326,10 +331,16 @@ __global__ __launch_bounds__(kThreads) void mla_attend_kernel(MlaAttendArgs args
 
 template <int kBands>
 void attend(const Gpu& gpu, const MlaAttendArgs& args, std::byte* scratch) {
-  const AttentionSplit split = split_mla(gpu, args, kBands * kBandRows, scratch);
   constexpr int kExchangeBytes = sizeof(Exchange<kBands * kBandRows>);
   constexpr int kTileBytes = sizeof(Tile);
-  const int stages = std::min((gpu.max_shared_bytes - kExchangeBytes) / kTileBytes, kMaxStages);
+  const auto stages_for = [&](int blocks) {
+    return std::min((gpu.max_shared_bytes / blocks - kExchangeBytes) / kTileBytes, kMaxStages);
+  };
+  // Two blocks on an SM fill each other's waits at barriers.
+  const int sm_blocks =
+      kBands == 1 && args.sequences.count >= kTwoBlockSequences && stages_for(2) >= kMinStages ? 2 : 1;
+  const int stages = stages_for(sm_blocks);
+  const AttentionSplit split = split_mla(args, kBands * kBandRows, sm_blocks * gpu.sm_count, scratch);
   const int bytes = kExchangeBytes + stages * kTileBytes;
   launch(gpu, mla_attend_kernel<kBands>, {.grid = {split.blocks}, .block = {kThreads}, .shared_bytes = bytes}, args,
          split, stages);
@@ -342,7 +353,8 @@ void CudaOps::mla_attend(const MlaAttendArgs& args) {
   if (args.sequences.count == 0) return;
   const int queries = args.sequences.max_rows * args.heads;
   if constexpr (kBuiltWithSm90) {
-    if (use_sm90_ && args.cache.type == CacheType::kBf16 && queries > 2 * kBandRows) {
+    const bool is_heavy = queries > 2 * kBandRows || args.sequences.count >= kWgmmaSequences;
+    if (use_sm90_ && args.cache.type == CacheType::kBf16 && is_heavy) {
       note_kernel("mla_attend", "wgmma");
       sm90::mla_attend(gpu(), args, scratch(kBaseScratchBytes));
       return;

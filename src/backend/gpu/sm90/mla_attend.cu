@@ -1,4 +1,4 @@
-// Absorbed attention for many queries of a sequence, as in verifying, where the products cost more than the reading.
+// Absorbed attention for many queries or many tiles. It starts later than the mma.sync kernel, and then goes faster.
 // An item's 64 queries and their sums fill the registers of three warpgroups:
 //   the scorer holds the queries, and turns each tile of 32 tokens into weights
 //   two summers hold half of the value columns each, and copy the tiles to shared memory
@@ -228,7 +228,7 @@ static_assert(sizeof(Shared) + kPanelAlignment <= 227 * kKiB);
 }  // namespace
 
 void mla_attend(const Gpu& gpu, const MlaAttendArgs& args, std::byte* scratch) {
-  const AttentionSplit split = split_mla(gpu, args, kItemQueries, scratch);
+  const AttentionSplit split = split_mla(args, kItemQueries, gpu.sm_count, scratch);
   launch(gpu, mla_attend_kernel,
          {.grid = {split.blocks}, .block = {kThreads}, .shared_bytes = sizeof(Shared) + kPanelAlignment}, args, split);
   merge_parts(gpu, split);
