@@ -94,7 +94,8 @@ class Bench {
     const double slowdown =
         floor == memory_seconds ? std::max(1.0, kH200BytesPerSecond / ceilings_.bytes_per_second) : 1;
     const double target = row.target_microseconds * slowdown;
-    const std::string peer = row.has_blas_peer ? fmt::format("{:.2f}", probe::seconds_per_run(subject, blas_) * 1e6) : "";
+    const std::string peer =
+        row.has_blas_peer ? fmt::format("{:.2f}", probe::seconds_per_run(subject, blas_) * 1e6) : "";
     const std::string_view verdict = fault ? "WRONG" : "ok";
     fmt::print("{:10.2f} {:10.2f} {:>10} {:>10}  {:<9} {:<56} {}\n", seconds * 1e6, floor * 1e6,
                target > 0 ? fmt::format("{:.2f}", target) : "", peer, checks ? verdict : "unchecked", subject.name,
