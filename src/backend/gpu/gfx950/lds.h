@@ -47,7 +47,7 @@ struct Panel {
     const int row = 4 * lane_group() + group_lane() / 4;
     const Operand* piece = &pieces[first_row + row][place(row, 2 * quarter + group_lane() / 2 % 2)];
     const HalfOperand* low = reinterpret_cast<const HalfOperand*>(piece) + group_lane() % 2;
-    return join(read_transposed(low), read_transposed(low + kTile * sizeof(pieces[0]) / sizeof(HalfOperand)));
+    return join(read_transposed(low), read_transposed(low + kTile * kPanelColumns / 4));
   }
 };
 
