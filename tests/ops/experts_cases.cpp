@@ -26,7 +26,9 @@ std::vector<Case> experts_cases(Scale scale) {
         experts_case({.rows = 9, .experts = 3, .chosen = 2, .expert = {kMxfp4, 64, 64}, .scale_shift = -50}),
         experts_case({.rows = 2, .experts = 5, .chosen = 3, .expert = {kMxfp4, 64, 480}, .padding_rows = 1}),
         experts_case({1, 2, 1, {kMxfp4, 3744, 32}}),
-        experts_case({3, 20, 3, {kMxfp4, 288, 96}}),
+        experts_case({4, 20, 1, {kMxfp4, 288, 96}}),
+        experts_case({.rows = 36, .experts = 4, .chosen = 2, .expert = {kMxfp4, 160, 32}, .skewed = true}),
+        experts_case({.rows = 70, .experts = 3, .chosen = 2, .expert = {kMxfp4, 64, 64}, .skewed = true}),
         experts_case({2, 4, 2, {kBf16, 96, 32}, kSilu}),
         experts_case(
             {.rows = 21, .experts = 5, .chosen = 2, .expert = {kBf16, 64, 64}, .skewed = true, .padding_rows = 1}),

@@ -55,7 +55,7 @@ class Fixture {
 
   template <typename T>
   void write(T* target, const std::vector<T>& values) {
-    if (!values.empty()) device().upload(target, std::as_bytes(std::span(values)));
+    if (!values.empty()) device().upload(static_cast<void*>(target), std::as_bytes(std::span(values)));
   }
 
   template <typename T>

@@ -28,6 +28,7 @@ struct Api {
     return function;
   }
 
+// NOLINTNEXTLINE(bugprone-macro-parentheses): `member` is a name being declared
 #define MOAT_IMPORT(member, name) decltype(&::name) member = reinterpret_cast<decltype(&::name)>(find(#name))
   MOAT_IMPORT(create, cublasLtCreate);
   MOAT_IMPORT(destroy, cublasLtDestroy);
