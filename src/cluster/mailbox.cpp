@@ -1,5 +1,6 @@
 #include "cluster/mailbox.h"
 
+#include <dlfcn.h>
 #include <mpi.h>
 
 #include <array>
@@ -46,6 +47,12 @@ std::string Mailbox::library_name() {
   MPI_Get_library_version(text.data(), &length);
   const std::string_view name = text.data();
   return std::string(name.substr(0, name.find_first_of(",\n")));
+}
+
+// When a peer's socket closes, Open MPI 4 has mpirun print advice, and waits for that. mpirun is by then busy killing
+// the ranks, so the call would hold up the watchdog until too late. This is the switch behind `mpirun --quiet`.
+void Mailbox::silence_library() {
+  if (void* is_quiet = dlsym(RTLD_DEFAULT, "orte_execute_quiet")) *static_cast<bool*>(is_quiet) = true;
 }
 
 std::unique_lock<std::mutex> Mailbox::lock_open() {

@@ -24,6 +24,8 @@ class Mailbox {
   int32_t rank() const { return rank_; }
   int32_t size() const { return size_; }
   static std::string library_name();
+  // For once the ranks have reached each other. Until then, MPI's own advice is of use.
+  static void silence_library();
 
   void send(std::span<const int32_t> ranks, Tag tag, Message message);
   void send(int32_t to, Tag tag, Message message) { send({&to, 1}, tag, std::move(message)); }

@@ -26,6 +26,7 @@ constexpr double kCpuStepAllowance = 10;
 
 MpiCluster::MpiCluster(double stall_seconds)
     : stall_seconds_(stall_seconds), roster_(mailbox_, kSetUpTag), next_tag_(kFirstFreeTag) {
+  Mailbox::silence_library();
   watchdog_.emplace(mailbox_, roster_, kWatchdogTags, stall_seconds, [this] {
     if (const auto transport = transport_.load()) transport->abort();
   });

@@ -9,9 +9,9 @@
 namespace moat::cluster {
 namespace {
 
-// K3's hidden width, at the rows of one user's decode and verify steps, a busy decode step and a prefill chunk.
+// K3's hidden width, at the rows of one user's decode and verify steps, a busy decode step and a short prefill.
 constexpr int32_t kWidth = 7168;
-constexpr int32_t kRows[] = {1, 8, 128, 2048};
+constexpr int32_t kRows[] = {1, 8, 128, 512};
 constexpr int32_t kMostCalls = 32;
 constexpr int32_t kTrials = 3;
 

@@ -13,6 +13,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 sys.path.append(str(ROOT / "conformance"))
 
+import numerics  # noqa: E402, F401
 from chat import WEATHER  # noqa: E402, F401
 from server import MODEL, Client  # noqa: E402
 

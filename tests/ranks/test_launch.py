@@ -5,11 +5,10 @@ import shutil
 import signal
 import socket
 import subprocess
-import sys
 import time
 
 import pytest
-from harness import BINARY, DRAFT, NANO, PATIENCE, ROOT, SMALL, Client, moat, serving, wait_until
+from harness import BINARY, DRAFT, NANO, PATIENCE, SMALL, Client, moat, numerics, serving, wait_until
 from ranks import CPU, MPIRUN, QUESTION, answer, cpu_seconds, mid_stream, processes, wait_for_end
 
 
@@ -34,12 +33,16 @@ def test_a_launch_line_for_another_engine_serves_on_the_default_port(tmp_path):
     assert log_file.read_text().count("the model is ready") == 1
 
 
-def test_ranks_agree_with_the_reference():
-    flags = [*CPU, "--tp-size", "2", "--pp-size", "2", "--dcp-size", "2"]
-    result = subprocess.run(
-        [sys.executable, ROOT / "conformance/check.py", BINARY, "model", "--", *flags], capture_output=True, text=True
-    )
-    assert result.returncode == 0, result.stdout
+@pytest.mark.parametrize(
+    ("flags", "check"),
+    [
+        (("--tp-size", 4, "--chunked-prefill-size", 200), "prefill"),
+        (("--tp-size", 2, "--pp-size", 2, "--dcp-size", 2, "--draft-model", DRAFT), "batched_decode"),
+    ],
+)
+def test_ranks_agree_with_the_reference(flags, check):
+    with serving(*CPU, *flags) as server:
+        assert getattr(numerics, check)(server, NANO)
 
 
 def test_idle_ranks_do_not_spin():
@@ -57,6 +60,14 @@ def test_under_mpirun_the_given_ranks_are_joined_and_sigusr1_drains_them():
         server.process.send_signal(signal.SIGUSR1)
         assert b'"finish_reason":"length"' in stream.read()
         assert wait_for_end(server) == 0 and len(processes(server)) == 2
+
+
+def test_when_mpirun_ends_the_job_a_running_request_is_told():
+    with serving(*CPU, "--tp-size", 2, launcher=(*MPIRUN, "-n", "2"), fails=True) as server:
+        with mid_stream(server) as stream:
+            server.process.terminate()
+            assert b"shutting_down" in stream.read()
+        wait_for_end(server)
 
 
 def test_the_terminal_chat_reads_its_input_through_the_parent():

@@ -71,9 +71,10 @@ def test_two_hosts_serve_a_pipeline_and_stop_together(mpirun):
         assert wait_for_end(server) == 0
 
 
-def test_a_death_on_the_other_host_is_named(mpirun):
-    with serving(*CPU, "--tp-size", 4, launcher=mpirun(2), fails=True) as server:
-        assert_signal_stops_all(server, 3, signal.SIGKILL, "has died")
+@pytest.mark.parametrize(("host_ranks", "cause"), [(2, "has died"), (1, "has stalled or died")])
+def test_a_death_on_the_other_host_is_named(mpirun, host_ranks, cause):
+    with serving(*CPU, "--tp-size", 2 * host_ranks, launcher=mpirun(host_ranks), fails=True) as server:
+        assert_signal_stops_all(server, 2 * host_ranks - 1, signal.SIGKILL, cause)
 
 
 def test_the_doctor_times_collectives_within_and_across_hosts(mpirun):
