@@ -23,7 +23,7 @@ std::optional<Backend> try_cuda([[maybe_unused]] const CommandLine& line, [[mayb
   if (cluster != nullptr) {
     cluster->use_device(unique_gpu_id(index), make_gpu_transport(line.ranks.uses_peer_memory));
     require(cluster->ranks_on_device() == 1 || line.ranks.shares_gpus,
-            "this host has {} ranks, but only {} GPUs are visible; use fewer ranks or more nodes, --rehearse to time "
+            "this host has more ranks ({}) than visible GPUs ({}); use fewer ranks or more nodes, --rehearse to time "
             "one rank, or --share-gpus for a slow test",
             cluster->local_shard().count, count_gpus());
   }

@@ -170,6 +170,8 @@ std::optional<std::vector<std::string>> adopt_parent() {
   // mpirun passes output on through pipes, which would cost a terminal its colours and progress bars.
   for (const int stream : {STDOUT_FILENO, STDERR_FILENO}) {
     if (const int terminal = open_parents_terminal(stream); terminal >= 0) {
+      // The pipe is kept open, or mpirun would take the rank for ended and close its input.
+      fcntl(stream, F_DUPFD_CLOEXEC, 0);
       dup2(terminal, stream);
       close(terminal);
     }

@@ -12,6 +12,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 sys.path.append(str(ROOT / "conformance"))
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's threads spin, which is very slow on a busy machine
 
 import numerics  # noqa: E402, F401
 from chat import WEATHER  # noqa: E402, F401

@@ -1,6 +1,8 @@
 """Starting ranks, and refusing to."""
 
 import os
+import pty
+import select
 import shutil
 import signal
 import socket
@@ -75,6 +77,22 @@ def test_the_terminal_chat_reads_its_input_through_the_parent():
     result = moat("run", NANO, *CPU, *SMALL, "--tp-size", 2, "--temperature", 0, "--system", ":", stdin=QUESTION + "\n")
     alone = moat("run", NANO, *CPU, *SMALL, "--temperature", 0, "--system", ":", stdin=QUESTION + "\n")
     assert result.returncode == 0 and result.stdout == alone.stdout != "", result
+
+
+def test_the_terminal_chat_keeps_its_terminal():
+    keyboard, terminal = pty.openpty()
+    command = ["setsid", "--ctty", BINARY, "run", NANO, *CPU, *SMALL, "--tp-size", "2", "--temperature", "0"]
+    with subprocess.Popen(command, stdin=terminal, stdout=terminal, stderr=terminal) as process:
+        os.close(terminal)
+        for awaited, typed in (b"\n> ", QUESTION + "\n"), (b"95", "\x04"):
+            shown = b""
+            while awaited not in shown:
+                if not select.select([keyboard], [], [], PATIENCE)[0]:
+                    process.kill()
+                shown += os.read(keyboard, 4096)  # which raises once the program has ended
+            os.write(keyboard, typed.encode())
+        assert process.wait(PATIENCE) == 0
+    os.close(keyboard)
 
 
 def test_one_rank_needs_no_mpi(monkeypatch):
