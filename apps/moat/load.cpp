@@ -11,12 +11,12 @@ namespace moat {
 namespace {
 
 // Nothing if there is no usable GPU, with the reason in `why_not`.
-std::optional<Backend> try_cuda([[maybe_unused]] const CommandLine& line, [[maybe_unused]] MpiCluster* cluster,
-                                std::string& why_not) {
-#ifdef MOAT_HAS_CUDA
+std::optional<Backend> try_gpu([[maybe_unused]] const CommandLine& line, [[maybe_unused]] MpiCluster* cluster,
+                               std::string& why_not) {
+#ifdef MOAT_HAS_GPU
   // A launcher may show a rank every GPU of its host, or only its own.
   const int32_t index = cluster == nullptr ? 0 : cluster->local_shard().rank % std::max(count_gpus(), 1);
-  if (auto reason = why_no_cuda_gpu(index)) {
+  if (auto reason = why_no_gpu(index)) {
     why_not = std::move(*reason);
     return std::nullopt;
   }
@@ -28,12 +28,12 @@ std::optional<Backend> try_cuda([[maybe_unused]] const CommandLine& line, [[mayb
             cluster->local_shard().count, count_gpus());
   }
   const KernelChoice kernels = line.device.kernels;
-  return make_cuda_backend(kernels == KernelChoice::kBest  ? GpuKernels::kBest
-                           : kernels == KernelChoice::kMma ? GpuKernels::kMma
-                                                           : GpuKernels::kPortable,
-                           index);
+  return make_twinned_gpu_backend(kernels == KernelChoice::kBest  ? GpuKernels::kBest
+                                  : kernels == KernelChoice::kMma ? GpuKernels::kMma
+                                                                  : GpuKernels::kPortable,
+                                  index);
 #else
-  why_not = "this build has no CUDA back end; for a GPU, install the CUDA toolkit and build again";
+  why_not = "this build has no GPU back end; for a GPU, install the CUDA toolkit or ROCm and build again";
   return std::nullopt;
 #endif
 }
@@ -47,14 +47,17 @@ Backend make_cpu_rank(int32_t threads, MpiCluster& cluster) {
 
 Backend make_backend(const CommandLine& line, MpiCluster* cluster) {
   const DeviceOptions& options = line.device;
-  require(options.device != DeviceChoice::kHip, "--device hip is not in this build; use cuda or cpu");
+  require(options.device != DeviceChoice::kHip || kGpuBackend == "hip",
+          "cannot use --device hip: this build has no HIP back end; build with -DMOAT_HIP=ON, as docs/amd.md says");
+  require(options.device != DeviceChoice::kCuda || kGpuBackend == "cuda",
+          "cannot use --device cuda: this build has no CUDA back end; install the CUDA toolkit and build again");
   if (options.device != DeviceChoice::kCpu) {
     std::string why_not;
-    if (auto backend = try_cuda(line, cluster, why_not)) {
+    if (auto backend = try_gpu(line, cluster, why_not)) {
       if (options.threads != 0) log::warning("Ignoring --threads, which applies only to --device cpu");
       return std::move(*backend);
     }
-    require(options.device == DeviceChoice::kAuto, "cannot use --device cuda: {}", why_not);
+    require(options.device == DeviceChoice::kAuto, "cannot use --device {}: {}", kGpuBackend, why_not);
     log::info("Using the CPU: {}", why_not);
   }
   require(options.kernels == KernelChoice::kBest, "--kernels chooses among GPU kernels; leave it out on the CPU");
@@ -62,7 +65,7 @@ Backend make_backend(const CommandLine& line, MpiCluster* cluster) {
 }
 
 void prepare_backend([[maybe_unused]] const CommandLine& line, [[maybe_unused]] int32_t rank) {
-#ifdef MOAT_HAS_CUDA
+#ifdef MOAT_HAS_GPU
   if (line.ranks.shares_gpus) allow_shared_gpus(rank);
 #endif
 }

@@ -2,8 +2,8 @@
 
 #include "backend/gpu/backend.h"
 #include "backend/gpu/cuda/blas.h"
-#include "backend/gpu/cuda/cuda_device.h"
 #include "backend/gpu/portable/portable_ops.h"
+#include "backend/gpu/runtime/gpu_device.h"
 #include "base/error.h"
 
 namespace moat::bench {
@@ -24,8 +24,8 @@ class BlasOps final : public gpu::PortableOps {
 }  // namespace
 
 Backend make_blas_peer() {
-  Backend backend = make_cuda_backend(GpuKernels::kPortable);
-  backend.ops = std::make_unique<BlasOps>(dynamic_cast<gpu::CudaDevice&>(*backend.device).gpu());
+  Backend backend = make_gpu_backend(GpuKernels::kPortable);
+  backend.ops = std::make_unique<BlasOps>(dynamic_cast<gpu::GpuDevice&>(*backend.device).gpu());
   return backend;
 }
 

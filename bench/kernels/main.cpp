@@ -8,7 +8,7 @@
 #include "kernels/blas_peer.h"
 #include "kernels/ceilings.h"
 #include "kernels/rows.h"
-#include "kernels/timing.h"
+#include "ops/probe/timing.h"
 #include "ops/probe/trial.h"
 
 namespace moat::bench {
@@ -70,7 +70,7 @@ std::string take_kernel_names(Backend& backend) {
 
 class Bench {
  public:
-  explicit Bench(const Options& options) : checks_(options.checks), tested_(make_cuda_backend(options.kernels)) {}
+  explicit Bench(const Options& options) : checks_(options.checks), tested_(make_gpu_backend(options.kernels)) {}
 
   void print_header() const {
     fmt::print(
@@ -86,7 +86,7 @@ class Bench {
     const probe::Case& subject = row.subject;
     const bool checks = checks_ && subject.flops <= kMaxCheckedFlops;
     const probe::Fault fault = checks ? check(subject) : std::nullopt;
-    const double seconds = seconds_per_run(subject, tested_);
+    const double seconds = probe::seconds_per_run(subject, tested_);
 
     const double memory_seconds = subject.bytes / ceilings_.bytes_per_second;
     const double floor = std::max(memory_seconds, subject.flops / ceilings_.flops_per_second);
@@ -94,7 +94,8 @@ class Bench {
     const double slowdown =
         floor == memory_seconds ? std::max(1.0, kH200BytesPerSecond / ceilings_.bytes_per_second) : 1;
     const double target = row.target_microseconds * slowdown;
-    const std::string peer = row.has_blas_peer ? fmt::format("{:.2f}", seconds_per_run(subject, blas_) * 1e6) : "";
+    const std::string peer =
+        row.has_blas_peer ? fmt::format("{:.2f}", probe::seconds_per_run(subject, blas_) * 1e6) : "";
     const std::string_view verdict = fault ? "WRONG" : "ok";
     fmt::print("{:10.2f} {:10.2f} {:>10} {:>10}  {:<9} {:<56} {}\n", seconds * 1e6, floor * 1e6,
                target > 0 ? fmt::format("{:.2f}", target) : "", peer, checks ? verdict : "unchecked", subject.name,
@@ -119,7 +120,7 @@ class Bench {
   bool checks_;
   Ceilings ceilings_ = measure_ceilings();
   Backend tested_;
-  Backend portable_ = make_cuda_backend(GpuKernels::kPortable);
+  Backend portable_ = make_gpu_backend(GpuKernels::kPortable);
   Backend blas_ = make_blas_peer();
   Backend cpu_ = make_cpu_backend(0);
 };

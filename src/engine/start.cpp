@@ -7,6 +7,7 @@
 #include "engine/cost_estimate.h"
 #include "engine/device_executor.h"
 #include "engine/engine.h"
+#include "engine/kernel_check.h"
 #include "engine/memory_plan.h"
 #include "engine/pipeline_executor.h"
 #include "engine/warm_up.h"
@@ -78,9 +79,10 @@ int32_t most_in_flight(const Placement& placement, const DeviceInfo& device) {
 
 std::unique_ptr<Generator> start_engine(const EngineOptions& options, Backend backend, Cluster* cluster) {
   const auto start = std::chrono::steady_clock::now();
-  const DeviceInfo device = backend.device->info();
   const Deployment deployment = read_deployment(options);
   const Placement& placement = deployment.placement;
+  const int32_t replaced_kernels = settle_kernels(deployment, options, backend, cluster);
+  const DeviceInfo device = backend.device->info();
   const Capacity capacity = choose_capacity(deployment, options, device, cluster);
   log_plan(deployment, options, capacity, device);
 
@@ -89,7 +91,8 @@ std::unique_ptr<Generator> start_engine(const EngineOptions& options, Backend ba
                                 .eos_tokens = deployment.model.eos_tokens,
                                 .max_proposals = deployment.max_proposals,
                                 .is_rehearsal = placement.is_rehearsal,
-                                .device_name = device.name},
+                                .device_name = device.name,
+                                .replaced_kernels = replaced_kernels},
                       .scheduler = scheduler_config(deployment, options, capacity, device),
                       .most_in_flight = most_in_flight(placement, device)};
   Ops& ops = *backend.ops;
@@ -118,8 +121,9 @@ std::unique_ptr<Generator> start_engine(const EngineOptions& options, Backend ba
 }
 
 void follow_engine(const EngineOptions& options, Backend backend, Cluster& cluster) {
-  const DeviceInfo device = backend.device->info();
   const Deployment deployment = read_deployment(options, cluster.rank());
+  settle_kernels(deployment, options, backend, &cluster);
+  const DeviceInfo device = backend.device->info();
   const Capacity capacity = choose_capacity(deployment, options, device, &cluster);
   const int32_t in_flight = most_in_flight(deployment.placement, device);
   DeviceExecutor executor(std::make_unique<Rank>(deployment, capacity, options, std::move(backend), &cluster),

@@ -8,7 +8,7 @@
 #include "backend/gpu/backend.h"
 #include "backend/gpu/collectives/peer_ranks.h"
 #include "backend/gpu/collectives/shares.h"
-#include "backend/gpu/cuda/cuda_device.h"
+#include "backend/gpu/runtime/gpu_device.h"
 #include "base/random.h"
 
 namespace moat::gpu {
@@ -54,7 +54,7 @@ struct Rank {
     return {values.data(), rows, 2 * width * peers.shard.count, 2 * stride};
   }
 
-  CudaDevice device{0};
+  GpuDevice device{0};
   PeerMemory memory;
   Buffer values = device.allocate(kValuesBytes);
   Buffer host = device.allocate_host(kValuesBytes);
@@ -64,7 +64,7 @@ struct Rank {
 class PeerKernels : public testing::TestWithParam<int32_t> {
  protected:
   void SetUp() override {
-    if (const auto reason = why_no_cuda_gpu()) GTEST_SKIP() << *reason;
+    if (const auto reason = why_no_gpu()) GTEST_SKIP() << *reason;
     for (int32_t index = 0; index < GetParam(); ++index) ranks_.push_back(std::make_unique<Rank>(GetParam()));
     for (int32_t index = 0; Rank& rank : ranks()) {
       rank.device.synchronize();

@@ -5,7 +5,7 @@
 #include <array>
 #include <cstring>
 
-#include "backend/gpu/cuda/check.h"
+#include "backend/gpu/runtime/check.h"
 
 namespace moat::gpu {
 namespace {

@@ -22,6 +22,22 @@ using Ranks = uint32_t;
 
 __device__ __forceinline__ bool has(Ranks ranks, int rank) { return (ranks >> rank & 1) != 0; }
 
+// These pass by every cache.
+#ifdef __HIP__
+// Relaxed atomics, because the compiler waits after each volatile access, and a rank would write to its peers in turn.
+using GlobalWords = __attribute__((address_space(1))) uint64_t*;
+
+__device__ __forceinline__ uint4 load_fresh(const uint4* address) {
+  const uint64_t low = __atomic_load_n((GlobalWords)address, __ATOMIC_RELAXED);
+  const uint64_t high = __atomic_load_n((GlobalWords)address + 1, __ATOMIC_RELAXED);
+  return {uint32_t(low), uint32_t(low >> 32), uint32_t(high), uint32_t(high >> 32)};
+}
+
+__device__ __forceinline__ void store_now(uint4* address, uint4 bits) {
+  __atomic_store_n((GlobalWords)address, uint64_t{bits.y} << 32 | bits.x, __ATOMIC_RELAXED);
+  __atomic_store_n((GlobalWords)address + 1, uint64_t{bits.w} << 32 | bits.z, __ATOMIC_RELAXED);
+}
+#else
 __device__ __forceinline__ uint4 load_fresh(const uint4* address) {
   uint4 bits;
   asm volatile("ld.volatile.global.v4.u32 {%0, %1, %2, %3}, [%4];"
@@ -36,6 +52,7 @@ __device__ __forceinline__ void store_now(uint4* address, uint4 bits) {
                "r"(bits.z), "r"(bits.w)
                : "memory");
 }
+#endif
 
 // Every word is tested, since a vector need not arrive all at once.
 __device__ __forceinline__ bool has_come(uint4 bits) {

@@ -4,8 +4,9 @@
 #include <cstring>
 
 #include "backend/gpu/collectives/shares.h"
-#include "backend/gpu/cuda/check.h"
-#include "backend/gpu/cuda/handles.h"
+#include "backend/gpu/runtime/check.h"
+#include "backend/gpu/runtime/handles.h"
+#include "backend/gpu/runtime/vendor.h"
 #include "base/log.h"
 #include "base/random.h"
 #include "base/units.h"
@@ -51,7 +52,7 @@ class PeerCommunicator final : public Communicator {
       peers_.inboxes[rank] = static_cast<std::byte*>(inbox);
     }
     if (status == cudaSuccess) return {};
-    cudaGetLastError();  // or a library would find it later
+    static_cast<void>(cudaGetLastError());  // or a library would find it later
     return fmt::format("one GPU cannot map another's memory ({})", cudaGetErrorString(status));
   }
 
@@ -133,7 +134,7 @@ std::string any_fault(const RankGroup& group, const std::string& own) {
 }  // namespace
 
 PeerMemory::PeerMemory(Device& device, int32_t ranks)
-    : inbox(device.allocate(inbox_bytes(ranks))), turns(device.allocate(kTurnsBytes)) {
+    : inbox(allocate_for_peers(inbox_bytes(ranks), device)), turns(device.allocate(kTurnsBytes)) {
   const std::vector<uint32_t> empty(inbox.bytes() / sizeof(uint32_t), kEmptyWord);
   device.upload(inbox.data(), std::as_bytes(std::span(empty)));
   device.fill(turns.data(), turns.bytes(), std::byte{0});

@@ -6,20 +6,14 @@
 
 #include "backend/gpu/collectives/nccl_ranks.h"
 #include "backend/gpu/collectives/peer_ranks.h"
-#include "backend/gpu/cuda/check.h"
-#include "backend/gpu/cuda/cuda_device.h"
+#include "backend/gpu/runtime/check.h"
+#include "backend/gpu/runtime/gpu_device.h"
+#include "backend/gpu/runtime/vendor.h"
 
 namespace moat {
 namespace {
 
 using namespace gpu;
-
-// The peer kernels rely on how NVIDIA's caches treat a peer's writes.
-#ifdef MOAT_HAS_CUDA
-constexpr bool kHasPeerKernels = true;
-#else
-constexpr bool kHasPeerKernels = false;
-#endif
 
 class GpuTransport final : public Transport {
  public:
@@ -28,9 +22,7 @@ class GpuTransport final : public Transport {
   Collectives make_collectives(const RankGroup& group, int64_t max_bytes, Device& device) override {
     NcclGroup& joined = join(group, device);
     Collectives plain{make_nccl_communicator(joined, max_bytes, device), library_.name()};
-    if constexpr (kHasPeerKernels) {
-      if (uses_peer_memory_) return add_peer_kernels(std::move(plain), group, max_bytes, joined.gpu(), device);
-    }
+    if (uses_peer_memory_) return add_peer_kernels(std::move(plain), group, max_bytes, joined.gpu(), device);
     return plain;
   }
 
@@ -46,7 +38,7 @@ class GpuTransport final : public Transport {
  private:
   NcclGroup& join(const RankGroup& group, Device& device) {
     std::list<NcclGroup> joined;  // outside the lock, since joining waits for other ranks
-    joined.emplace_back(library_, group, dynamic_cast<CudaDevice&>(device).gpu());
+    joined.emplace_back(library_, group, dynamic_cast<GpuDevice&>(device).gpu());
     const std::lock_guard lock(mutex_);
     groups_.splice(groups_.end(), joined);
     return groups_.back();
@@ -65,11 +57,7 @@ int32_t count_gpus() {
   return cudaGetDeviceCount(&count) == cudaSuccess ? count : 0;
 }
 
-std::string unique_gpu_id(int32_t gpu_index) {
-  cudaDeviceProp properties{};
-  check_cuda(cudaGetDeviceProperties(&properties, gpu_index), "describe the GPU");
-  return {std::begin(properties.uuid.bytes), std::end(properties.uuid.bytes)};
-}
+std::string unique_gpu_id(int32_t gpu_index) { return uuid_of(gpu_index); }
 
 std::unique_ptr<Transport> make_gpu_transport(bool uses_peer_memory) {
   return std::make_unique<GpuTransport>(uses_peer_memory);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backend/gpu/cuda/ptx.h"
+#include "backend/gpu/portable/attention_math.h"
 
 // The operands of mma_bf16, as attention kernels load them. A band is the 16 rows of one product.
 namespace moat::gpu {
@@ -35,14 +36,14 @@ __device__ __forceinline__ void mma_pair(float (&sums)[kSums][4], int pair, cons
   mma_bf16(sums[2 * pair + 1], a, b[2], b[3]);
 }
 
-__device__ __forceinline__ uint32_t load_pair(const Bf16* address) {
-  return *reinterpret_cast<const uint32_t*>(address);
-}
-__device__ __forceinline__ void store_pair(Bf16* address, float low, float high) {
-  *reinterpret_cast<uint32_t*>(address) = pack_bf16(low, high);
-}
-__device__ __forceinline__ void store_pair(float* address, float low, float high) {
-  *reinterpret_cast<float2*>(address) = {low, high};
+// Gives a ResultWriter one of a lane's two rows of some products' sums.
+template <typename Writer, int kSums>
+__device__ __forceinline__ void store_row(const Writer& writer, int first_column, const float (&sums)[kSums][4],
+                                          int half, float scale = 1) {
+#pragma unroll
+  for (int n = 0; n < kSums; ++n) {
+    writer.store(first_column + 8 * n + fragment_column(), sums[n][2 * half] * scale, sums[n][2 * half + 1] * scale);
+  }
 }
 
 }  // namespace moat::gpu

@@ -6,9 +6,9 @@
 // A tile is read from memory once and serves as both keys and values. An FP8 tile is first widened to bf16.
 #include <algorithm>
 
-#include "backend/gpu/cuda/attention_split.h"
 #include "backend/gpu/cuda/band_softmax.h"
 #include "backend/gpu/cuda/cuda_ops.h"
+#include "backend/gpu/portable/attention_split.h"
 #include "backend/gpu/portable/mla_cache.h"
 #include "backend/gpu/sm90/mla.h"
 
@@ -271,7 +271,7 @@ class SegmentAttention {
     for_own_rows([&](int band, int half, int query) {
       if (query >= segment_.item.queries) return;
       const ResultWriter writer = split_.writer(segment_.item, segment_.part, query);
-      writer.store_row(warp_index() * kWarpColumns, values_[band], half, shared().normalizers[query]);
+      store_row(writer, warp_index() * kWarpColumns, values_[band], half, shared().normalizers[query]);
     });
   }
 

@@ -358,8 +358,9 @@ class Recurrence {
   Float4 state_[4 * kKeyRuns];
 };
 
+// AMD's compiler spills the longest if two blocks must share a compute unit.
 template <typename Projection, Length kLength>
-__global__ void __launch_bounds__(kRecurrentThreads, 2)
+__global__ void __launch_bounds__(kRecurrentThreads, kWarpSize == 64 && kLength == Length::kAny ? 1 : 2)
     recurrent_kernel(const KdaArgs args, int tile_tokens, bool is_prefill) {
   allow_next_kernel();
   Recurrence<Projection, kLength> recurrence(args, tile_tokens);

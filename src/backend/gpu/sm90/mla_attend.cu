@@ -4,8 +4,8 @@
 //   two summers hold half of the value columns each, and copy the tiles to shared memory
 // They meet at one barrier for each tile, with the scorer a tile ahead. So its softmax hides behind their products,
 // and their rescaling behind its own.
-#include "backend/gpu/cuda/attention_split.h"
 #include "backend/gpu/cuda/band_softmax.h"
+#include "backend/gpu/portable/attention_split.h"
 #include "backend/gpu/portable/mla_cache.h"
 #include "backend/gpu/sm90/mla.h"
 #include "backend/gpu/sm90/wgmma.h"
@@ -192,7 +192,7 @@ __device__ __forceinline__ void sum_segment(Shared& shared, const MlaAttendArgs&
     const float scale = shared.normalizers[own_query(half)];
 #pragma unroll
     for (int i = 0; i < kSummerProducts; ++i)
-      writer.store_row(first_column + i * kProductColumns, sums[i], half, scale);
+      store_row(writer, first_column + i * kProductColumns, sums[i], half, scale);
   }
 }
 
