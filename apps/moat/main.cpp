@@ -15,6 +15,8 @@ int dispatch(const CommandLine& line) {
       return run(line);
     case Command::kDoctor:
       return doctor(line);
+    case Command::kTool:
+      return line.tool();
     case Command::kPrint:
       break;
   }

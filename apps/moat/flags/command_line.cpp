@@ -5,10 +5,11 @@
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
+#include <deque>
 
 #include "base/error.h"
-#include "flags/flag.h"
 #include "flags/other_engines.h"
+#include "flags/tool.h"
 #include "text/utf8.h"
 
 namespace moat {
@@ -38,11 +39,21 @@ constexpr const char* kExamples = R"(Examples:
 
 class Subcommand {
  public:
-  Subcommand(CLI::App& app, const char* name, const char* summary, const char* examples, const char* words_name,
-             CommandLine& line)
+  Subcommand(CLI::App& app, const char* name, const char* summary, const char* examples, const char* words_name)
       : app_(app.add_subcommand(name, summary)) {
     app_->footer(examples)->allow_extras();
     app_->add_option(words_name, words_)->type_name("");
+  }
+
+  Subcommand(CLI::App& app, const Tool& tool)
+      : Subcommand(app, tool.name, tool.summary, tool.examples, tool.words_name) {
+    for (const Tool::Group& group : tool.groups) add(group.title, group.flags);
+  }
+
+  // For a command that loads a model.
+  Subcommand(CLI::App& app, const char* name, const char* summary, const char* examples, const char* words_name,
+             CommandLine& line)
+      : Subcommand(app, name, summary, examples, words_name) {
     add("Model", model_flags(line));
     add("Device", device_flags(line));
     add("Memory and batching", memory_flags(line));
@@ -120,7 +131,13 @@ CommandLine parse_command_line(const std::vector<std::string>& arguments) {
   run.add("Reply", run_flags(line));
   Subcommand doctor(app, "doctor", "Name the device and its kernels, and check them", kDoctorExamples, "MODEL", line);
 
-  std::vector<std::string> translated = translate_flags(arguments, line.warnings);
+  const std::vector<Tool> tools = {};
+  std::deque<Subcommand> tool_commands;
+  for (const Tool& tool : tools) tool_commands.emplace_back(app, tool);
+  const auto tool =
+      std::ranges::find_if(tools, [&](const Tool& t) { return !arguments.empty() && arguments[0] == t.name; });
+
+  std::vector<std::string> translated = tool == tools.end() ? translate_flags(arguments, line.warnings) : arguments;
   try {
     app.parse(std::vector(translated.rbegin(), translated.rend()));
   } catch (const CLI::CallForVersion& version) {
@@ -132,7 +149,12 @@ CommandLine parse_command_line(const std::vector<std::string>& arguments) {
   }
   if (app.get_subcommands().empty() && arguments.empty()) return {.text = app.help()};
   require(!app.get_subcommands().empty() && app.get_subcommands().front()->get_name() == arguments.front(),
-          "{} is not a command; start with serve, run or doctor", quoted_excerpt(arguments.front()));
+          "{} is not a command; start with serve, run or doctor, or see --help", quoted_excerpt(arguments.front()));
+  if (tool != tools.end()) {
+    std::vector<std::string> words = tool_commands[tool - tools.begin()].apply();
+    for (std::string& word : app.remaining()) words.push_back(std::move(word));
+    return {.command = Command::kTool, .tool = [run = tool->run, words] { return run(words); }};
+  }
 
   line.command = serve.app().parsed() ? Command::kServe : run.app().parsed() ? Command::kRun : Command::kDoctor;
   if (line.command == Command::kRun) {

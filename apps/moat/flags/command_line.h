@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -11,7 +12,7 @@
 
 namespace moat {
 
-enum class Command { kPrint, kServe, kRun, kDoctor };
+enum class Command { kPrint, kServe, kRun, kDoctor, kTool };
 enum class DeviceChoice { kAuto, kCpu, kCuda, kHip };
 enum class KernelChoice { kBest, kMma, kPortable };
 
@@ -36,7 +37,8 @@ struct RunOptions {
 
 struct CommandLine {
   Command command = Command::kPrint;
-  std::string text;  // for kPrint: the help or the version
+  std::string text;           // for kPrint: the help or the version
+  std::function<int()> tool;  // for kTool: runs it
   std::vector<std::string> warnings;
   log::Level log_level = log::Level::kInfo;
   DeviceOptions device;
