@@ -8,7 +8,7 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 ROWS = [
     ["apps/moat"],
-    ["server", "plan"],
+    ["server", "plan", "compare"],
     ["engine", "loadgen"],
     ["sched", "model"],
     ["cache", "store", "cluster", "backend/cpu", "backend/gpu"],

@@ -72,7 +72,7 @@ class Subcommand {
       CLI::Option* option = flag.value_name == nullptr
                                 ? app_->add_flag(flag.name, help)->disable_flag_override()
                                 : app_->add_option(flag.name, CLI::callback_t{}, help)->type_name(flag.value_name);
-      option->group(group)->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
+      option->group(group)->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
       flags_.emplace_back(option, std::move(flag));
     }
   }
@@ -84,7 +84,9 @@ class Subcommand {
               quoted_excerpt(extra.substr(0, extra.find('='))), app_->get_name(), app_->get_name());
     }
     for (const auto& [option, flag] : flags_) {
-      if (option->count() > 0) flag.apply({flag.name, option->results().back()});
+      for (const std::string& value : option->results()) {
+        if (flag.repeats || &value == &option->results().back()) flag.apply({flag.name, value});
+      }
     }
     return words_;
   }
@@ -134,7 +136,7 @@ CommandLine parse_command_line(const std::vector<std::string>& arguments) {
   run.add("Reply", run_flags(line));
   Subcommand doctor(app, "doctor", "Name the device and its kernels, and check them", kDoctorExamples, "MODEL", line);
 
-  const std::vector<Tool> tools = {};
+  const std::vector<Tool> tools = {compare_tool()};
   std::deque<Subcommand> tool_commands;
   for (const Tool& tool : tools) tool_commands.emplace_back(app, tool);
   const auto tool =

@@ -14,6 +14,7 @@ struct Flag {
   const char* value_name;  // null for a switch
   const char* help;
   std::function<void(const FlagValue&)> apply;  // flags are applied in the order of their list
+  bool repeats = false;                         // every use is applied, and not just the last
 };
 
 // The flags of each group write to `line`, which must outlive them.

@@ -19,4 +19,6 @@ struct Tool {
   std::function<int(const std::vector<std::string>& words)> run;  // returns the exit status
 };
 
+Tool compare_tool();
+
 }  // namespace moat

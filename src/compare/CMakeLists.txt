@@ -1,0 +1,1 @@
+moat_library(compare moat_text)

@@ -1,0 +1,1 @@
+moat_test(compare moat_compare)
