@@ -51,6 +51,9 @@ void read_csv_results(const ResultFile& file, Results& results) {
   const CsvTable table(file.bytes, file.path, kColumns);
   require(table.has("output_tok_s") || table.has("predicted_output_tok_s"),
           "{} has no column output_tok_s, the output tokens a second of the whole deployment", file.path);
+  for (const char* cost : {"utilization", "utilisation", "spare_nodes", "fixed_monthly", "purchase_price_per_gpu"}) {
+    require(!table.has(cost), "{}: move the column {} to a price list, and give that to --prices", file.path, cost);
+  }
   int skipped = 0;
   int first_skipped = 0;
   for (const CsvRow& row : table.rows()) {

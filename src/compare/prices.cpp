@@ -73,6 +73,16 @@ Cost read_cost(const Terms& terms) {
           .replicas = terms.count("replicas", 1, 1)};
 }
 
+// A misspelt column would leave a cost out unseen. Columns of remarks do no harm.
+void refuse_unknown_figures(const CsvTable& table, const std::string& file_name) {
+  for (size_t column = 0; column < table.header().size(); ++column) {
+    const std::string& heading = table.header()[column];
+    if (heading.empty() || std::ranges::count(kColumns, CsvTable::column_key(heading)) > 0) continue;
+    require(std::ranges::none_of(table.rows(), [&](const CsvRow& row) { return is_typed_number(row.cells[column]); }),
+            "{}: {} is not a column of a price list; docs/compare.md has them", file_name, quoted_excerpt(heading));
+  }
+}
+
 }  // namespace
 
 std::optional<Cost> PriceList::find(const Setup& setup) const {
@@ -83,16 +93,11 @@ std::optional<Cost> PriceList::find(const Setup& setup) const {
 
 std::vector<PriceList> read_price_lists(std::string_view bytes, const std::string& file_name) {
   const CsvTable table(bytes, file_name, kColumns);
-  // A misspelt column would leave a cost out unseen.
-  for (const std::string& heading : table.header()) {
-    const std::string key = CsvTable::column_key(heading);
-    require(key.empty() || std::ranges::count(kColumns, key) > 0,
-            "{}: {} is not a column of a price list; docs/compare.md has them", file_name, quoted_excerpt(heading));
-  }
+  refuse_unknown_figures(table, file_name);
   std::vector<PriceList> lists;
   for (const CsvRow& row : table.rows()) {
     const std::string name = printable(table.text(row, "list"));
-    auto list = std::ranges::find(lists, name, &PriceList::name);
+    auto list = std::ranges::find(lists, name_key(name), [](const PriceList& other) { return name_key(other.name); });
     if (list == lists.end()) list = lists.insert(list, {name});
     const std::string gpu = table.text(row, "gpu");
     require(!gpu.empty(), "{}: there is no gpu", table.place(row));

@@ -31,15 +31,19 @@ Standing stand(const Deployment& deployment, const PriceList& list, const Limits
   return standing;
 }
 
-// A rival on the same GPU would get the same new price, and one with an unlike workload is no yardstick.
+// A rival on the same GPU would get the same new price. One with a like workload is the best yardstick.
 std::optional<BreakEven> break_even(const Report& report, const Standing& own, const std::vector<Standing>& standings) {
   const auto hardware = [&](const Standing& standing) {
     return report.deployments[standing.deployment].setup.hardware;
   };
-  const auto rival = std::ranges::find_if(standings, [&](const Standing& other) {
-    return other.is_ranked() && !report.is_unlike(other.deployment) &&
-           name_key(hardware(other).gpu) != name_key(hardware(own).gpu);
-  });
+  const auto best_at = [&](const Workload& workload) {
+    return std::ranges::find_if(standings, [&](const Standing& other) {
+      return other.is_ranked() && report.deployments[other.deployment].setup.workload.is_like(workload) &&
+             name_key(hardware(other).gpu) != name_key(hardware(own).gpu);
+    });
+  };
+  auto rival = best_at(report.deployments[own.deployment].setup.workload);
+  if (rival == standings.end()) rival = best_at(report.workload);
   if (!own.point || rival == standings.end()) return std::nullopt;
   const Cost cost = own.cost.value_or(Cost{});
   const double dollars_per_hour = own.point->output_tok_s * cost.utilization / rival->tok_s_per_dollar;
@@ -52,7 +56,8 @@ Ranking rank(const Report& report, const PriceList& list, const Limits& limits) 
   for (size_t i = 0; i < report.deployments.size(); ++i) {
     standings.emplace_back(stand(report.deployments[i], list, limits)).deployment = i;
   }
-  std::ranges::stable_sort(standings, std::greater(), &Standing::tok_s_per_dollar);
+  std::ranges::sort(standings, {},
+                    [](const Standing& own) { return std::pair(-own.tok_s_per_dollar, own.deployment); });
   for (Standing& standing : standings) standing.break_even = break_even(report, standing, standings);
   return {list.name, limits, std::move(standings)};
 }

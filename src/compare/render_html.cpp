@@ -20,7 +20,8 @@ h2 { font-size: 1.15rem; margin: 2.2rem 0 .5rem }
 table { border-collapse: collapse; font-size: 14px; font-variant-numeric: tabular-nums }
 th, td { padding: .3rem .6rem; border-bottom: 1px solid #ddd; text-align: left }
 th { vertical-align: bottom; border-color: #888 }
-td:first-child { min-width: 13rem }
+td { white-space: nowrap }
+td:first-child, td:last-child { white-space: normal; min-width: 11rem }
 .figure { text-align: right }
 figure { display: flex; flex-wrap: wrap; align-items: center; gap: 0 1.5rem; margin: 1rem 0 }
 figcaption { flex: 1 1 18rem; font-size: 14px }

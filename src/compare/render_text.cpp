@@ -5,12 +5,22 @@
 #include "compare/render.h"
 #include "compare/tables.h"
 #include "text/csv.h"
+#include "text/utf8.h"
 
 namespace moat::compare {
 namespace {
 
-size_t characters(std::string_view text) {
-  return std::ranges::count_if(text, [](char byte) { return (byte & 0xc0) != 0x80; });
+// Nearly: accents and joiners take none, and East Asian scripts and emoji take two.
+size_t terminal_columns(std::string_view text) {
+  size_t columns = 0;
+  for (size_t position = 0; position < text.size();) {
+    const char32_t c = read_code_point(text, position);
+    const auto is_in = [c](char32_t first, char32_t last) { return c >= first && c <= last; };
+    if (is_in(0x300, 0x36f) || is_in(0x200b, 0x200f) || is_in(0xfe00, 0xfe0f)) continue;
+    const bool is_wide = is_in(0x2e80, 0xd7a3) || is_in(0xff01, 0xff60) || is_in(0x1f300, 0x3ffff);
+    columns += is_wide ? 2 : 1;
+  }
+  return columns;
 }
 
 std::vector<std::string> headings(const Table& table) {
@@ -24,12 +34,12 @@ std::string aligned(Table table) {
   table.rows.insert(table.rows.begin(), headings(table));
   std::vector<size_t> widths(table.columns.size());
   for (const auto& row : table.rows) {
-    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], characters(row[i]));
+    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], terminal_columns(row[i]));
   }
   std::string text;
   for (const auto& row : table.rows) {
     for (size_t i = 0; i < row.size(); ++i) {
-      const std::string padding(widths[i] - characters(row[i]), ' ');
+      const std::string padding(widths[i] - terminal_columns(row[i]), ' ');
       text += "  " + (table.columns[i].is_figure ? padding + row[i] : row[i] + padding);
     }
     text.replace(text.find_last_not_of(' ') + 1, std::string::npos, "\n");

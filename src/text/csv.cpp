@@ -55,10 +55,10 @@ struct Reader {
     return trimmed(cell);
   }
 
-  // Without its last empty cells. A comment has none at all.
+  // Without its last empty cells. A comment or a Markdown fence has none at all.
   CsvRow take_row() {
     CsvRow row{line};
-    if (rest.starts_with("# ") || rest.starts_with("#\n")) {
+    if (rest.starts_with("# ") || rest.starts_with("#\n") || rest.starts_with("```")) {
       while (!rest.empty() && take() != '\n') continue;
       return row;
     }

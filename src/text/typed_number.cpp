@@ -91,6 +91,11 @@ Readings read(std::string_view text) {
 
 }  // namespace
 
+bool is_typed_number(std::string_view text) {
+  const auto [with_point, with_comma] = read(text);
+  return with_point || with_comma;
+}
+
 DecimalMark decimal_mark_in(std::string_view text) {
   const auto [with_point, with_comma] = read(text);
   if (with_point.has_value() == with_comma.has_value()) return DecimalMark::kUnknown;

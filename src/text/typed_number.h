@@ -7,6 +7,8 @@ namespace moat {
 
 enum class DecimalMark { kUnknown, kPoint, kComma };
 
+bool is_typed_number(std::string_view text);
+
 // What the text itself shows. "1,568" shows nothing, since its comma could be either mark.
 DecimalMark decimal_mark_in(std::string_view text);
 

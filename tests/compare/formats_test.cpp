@@ -66,6 +66,7 @@ TEST_F(Compare, NamesThePlaceOfABadResult) {
            std::pair("gpu,gpus,output_tok_s\nA,8,-1", "r, line 2: the throughput is -1"),
            {"gpu,gpus,output_tok_s\nA,0,1", "r, line 2: the kind or number of GPUs"},
            {"gpu,gpus,speed\nA,8,1", "r has no column output_tok_s"},
+           {"gpu,gpus,output_tok_s,utilization\nA,8,1,0.5", "move the column utilization"},
            {"gpu,gpus,output_tok_s\n", "nothing to compare"},
            {"gpu,gpus,output_tok_s,evidence\nA,8,1,guessed", "r, line 2: evidence is 'guessed'"},
            {R"({"format": "moat-bench", "version": 2})", "another version"},

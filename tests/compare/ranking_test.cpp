@@ -42,6 +42,12 @@ B,1,1,10,100,99
   EXPECT_TRUE(holds(run(options), "no load meets the limits"));
 }
 
+TEST_F(Compare, ARivalHasALikeWorkloadIfOneDoes) {
+  const std::string results = file("r.csv", "gpu,gpus,input_tokens,output_tok_s\nA,1,9,8\nB,1,9,7\nC,1,99,2\nD,1,99,1");
+  const std::string prices = file("p.csv", "list,gpu,price_per_gpu_hour,remarks\nx,A,1,dear\nX,B,1\nx,C,1\nx,D,1");
+  EXPECT_EQ(column({.results = {results}, .price_file = prices}, "rival"), (Cells{"1 x B", "1 x A", "1 x D", "1 x C"}));
+}
+
 TEST_F(Compare, CountsEveryCostOfOwnership) {
   // A GPU-hour is $1 of depreciation and $0.30 of power. Each replica pays for 8 + 2 GPUs, and $5 an hour besides.
   CompareOptions options{.results = {file("r.csv", "gpu,gpus,price_per_gpu_hour,output_tok_s\nA,8,9,3600\nB,1,1,50")}};

@@ -32,6 +32,7 @@ TEST(CsvTable, ReadsFilesAsPeopleSaveThem) {
   for (const std::string& bytes : {
            plain,
            utf16,
+           "```csv\n" + plain + "```\n",
            "\xef\xbb\xbfgpu,price,output_tok_s\r\nB300,$2.50,\"1,568\"\r\n"s,
            "Prices, in \"dollars\n\nGPU;Price;Output tok/s\rB300;2,50 $;1.568\r;;\r"s,
            "sep=;\ngpu;price;output_tok_s;\n# a \"comment\nB300 ; \"2,5\" ;1\xa0"
