@@ -42,7 +42,7 @@ install_build_packages() {
   # Debian 12's default Boost is older than moat needs.
   if grep -qsx 'VERSION_CODENAME=bookworm' /etc/os-release; then boost=libboost1.81-dev; fi
   install_packages g++ cmake ninja-build "$boost" nlohmann-json3-dev libcli11-dev libfmt-dev libspdlog-dev libhwy-dev \
-    libpcre2-dev prometheus-cpp-dev libopenmpi-dev openmpi-bin "$@"
+    libpcre2-dev libcurl4-openssl-dev prometheus-cpp-dev libopenmpi-dev openmpi-bin "$@"
 }
 
 install_test_tools() {

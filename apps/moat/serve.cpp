@@ -1,9 +1,8 @@
-#include <sys/resource.h>
-
 #include <csignal>
 #include <cstdlib>
 #include <future>
 
+#include "base/process.h"
 #include "cluster/launcher.h"
 #include "commands.h"
 #include "load.h"
@@ -14,14 +13,6 @@ namespace moat {
 namespace {
 
 constexpr std::chrono::milliseconds kPollPeriod{50};
-
-// The usual soft limit of 1,024 files is less than a busy server's connections.
-void raise_file_limit() {
-  rlimit limit{};
-  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
-  limit.rlim_cur = limit.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &limit);
-}
 
 ServedModel load_unless_stopped(const CommandLine& line, MpiCluster* cluster, StopSignals& signals) {
   std::future<ServedModel> loading = std::async(std::launch::async, load_model, std::cref(line), cluster);
@@ -64,6 +55,11 @@ int serve(const CommandLine& line, MpiCluster* cluster) {
   const std::string announcement = fmt::format(
       "Serving {}{} on {} at http://{}:{}", model.info().is_rehearsal ? "a rehearsal of " : "", model.names.front(),
       model.info().device_name, host.find(':') == std::string::npos ? host : "[" + host + "]", server.port());
+  model.settings = line.settings;
+  // The ranks of other hosts are out of reach, and a part of the GPUs would pass for the whole.
+  if (cluster == nullptr || cluster->local_shard().count == line.engine.tp_size * line.engine.pp_size) {
+    model.gpu_meter = open_gpu_meter(model.info().device_name, cluster == nullptr ? 1 : cluster->local_shard().count);
+  }
   const Generator& generator = *model.generator;
   server.attach(std::move(model));
   log::info("{}", announcement);

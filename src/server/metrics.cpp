@@ -127,11 +127,14 @@ void Metrics::observe_finish(const FinishedChoice& choice) {
   }
 }
 
-std::string Metrics::render(const EngineStats& stats, int32_t max_proposals) const {
+std::string Metrics::render(const EngineStats& stats, int32_t max_proposals, const GpuReading& gpus) const {
   Page page(model_name_);
   add_load(stats.scheduler, page);
   add_totals(stats, page);
   add_speculation(stats.scheduler, max_proposals, page);
+  if (gpus.memory_used_bytes)
+    page.gauge("gpu_memory_used_bytes", "In use on this server's GPUs.", *gpus.memory_used_bytes);
+  if (gpus.energy_joules) page.counter("gpu_energy_joules_total", "Used by this server's GPUs.", *gpus.energy_joules);
   for (const Finish finish : kFinishes) {
     page.counter("request_success_total", "Choices finished.", observed_->finishes[static_cast<size_t>(finish)].Value(),
                  {{"finished_reason", std::string(finish_name(finish))}});

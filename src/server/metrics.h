@@ -4,6 +4,7 @@
 #include <string>
 
 #include "engine/generator.h"
+#include "server/gpu_meter.h"
 #include "server/reply_sink.h"
 
 namespace moat {
@@ -27,7 +28,7 @@ class Metrics {
   void observe_inter_token(double seconds);
   void observe_finish(const FinishedChoice& choice);
 
-  std::string render(const EngineStats& stats, int32_t max_proposals) const;
+  std::string render(const EngineStats& stats, int32_t max_proposals, const GpuReading& gpus) const;
 
  private:
   struct Observed;

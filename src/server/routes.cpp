@@ -84,7 +84,7 @@ Routes::Route Routes::find_route(const http::Request& request) {
       {"POST", "/v1/chat/completions", &Routes::chat}, {"POST", "/v1/completions", &Routes::complete},
       {"GET", "/v1/models", &Routes::models},          {"POST", "/tokenize", &Routes::tokenize},
       {"POST", "/detokenize", &Routes::detokenize},    {"GET", "/health", &Routes::health},
-      {"GET", "/metrics", &Routes::metrics},
+      {"GET", "/metrics", &Routes::metrics},           {"GET", "/server_info", &Routes::server_info},
   };
   const Entry* entry = std::ranges::find(kRoutes, request.path, &Entry::path);
   if (entry == std::end(kRoutes)) {
@@ -113,8 +113,9 @@ void Routes::health(const Exchange& exchange) {
 void Routes::metrics(const Exchange& exchange) {
   // A failed or draining server still has figures to give.
   const Loaded& loaded = is_loaded_ ? *loaded_ : ready();
+  const GpuReading gpus = loaded.model.gpu_meter ? loaded.model.gpu_meter() : GpuReading{};
   exchange.responder->respond(
-      {.body = loaded.metrics.render(loaded.model.generator->stats(), loaded.model.info().max_proposals),
+      {.body = loaded.metrics.render(loaded.model.generator->stats(), loaded.model.info().max_proposals, gpus),
        .content_type = "text/plain; version=0.0.4; charset=utf-8"});
 }
 
@@ -129,6 +130,14 @@ void Routes::models(const Exchange& exchange) {
                                      json_string(info.device_name), info.is_rehearsal));
   }
   exchange.responder->respond({.body = fmt::format(R"({{"object":"list","data":[{}]}})", entries)});
+}
+
+void Routes::server_info(const Exchange& exchange) {
+  std::string members;
+  for (const auto& [name, value] : ready().model.settings) {
+    append_item(members, json_string(name) + ":" + json_string(to_valid_utf8(value)));
+  }
+  exchange.responder->respond({.body = "{" + members + "}"});
 }
 
 void Routes::chat(const Exchange& exchange) { generate(exchange, openai::read_chat); }

@@ -42,6 +42,7 @@ class Routes final : public http::Handler {
   void health(const Exchange& exchange);
   void metrics(const Exchange& exchange);
   void models(const Exchange& exchange);
+  void server_info(const Exchange& exchange);
   void chat(const Exchange& exchange);
   void complete(const Exchange& exchange);
   void tokenize(const Exchange& exchange);

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
 
 #include "engine/generator.h"
+#include "server/gpu_meter.h"
 #include "text/text_model.h"
 
 namespace moat {
@@ -13,6 +15,8 @@ struct ServedModel {
   std::vector<std::string> names;  // a request may use any; replies and metrics use the first by default
   std::shared_ptr<Generator> generator;
   TextModel text;
+  std::map<std::string, std::string> settings;  // for /server_info
+  GpuMeter gpu_meter;                           // optional
 
   const ModelInfo& info() const { return generator->model(); }
 };

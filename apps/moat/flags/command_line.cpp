@@ -91,6 +91,15 @@ class Subcommand {
     return words_;
   }
 
+  // Leaves out where the server listens and writes, which is no concern of its clients.
+  std::map<std::string, std::string> settings() const {
+    std::map<std::string, std::string> given = {{"version", MOAT_VERSION}};
+    for (const auto& [option, flag] : flags_) {
+      if (option->count() > 0 && option->get_group() != "Server") given[flag.name] = option->results().back();
+    }
+    return given;
+  }
+
  private:
   CLI::App* app_;
   std::vector<std::string> words_;
@@ -136,7 +145,7 @@ CommandLine parse_command_line(const std::vector<std::string>& arguments) {
   run.add("Reply", run_flags(line));
   Subcommand doctor(app, "doctor", "Name the device and its kernels, and check them", kDoctorExamples, "MODEL", line);
 
-  const std::vector<Tool> tools = {compare_tool()};
+  const std::vector<Tool> tools = {bench_tool(), compare_tool()};
   std::deque<Subcommand> tool_commands;
   for (const Tool& tool : tools) tool_commands.emplace_back(app, tool);
   const auto tool =
@@ -170,6 +179,7 @@ CommandLine parse_command_line(const std::vector<std::string>& arguments) {
   for (std::string& word : app.remaining()) words.push_back(std::move(word));  // those after a late "--"
   assign_words(std::move(words), line);
   check_speculation(line);
+  line.settings = serve.settings();
   if (line.command == Command::kServe && line.serve.model_names.empty()) {
     line.serve.model_names = default_model_names(line.engine.model_path);
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -46,6 +47,7 @@ struct CommandLine {
   std::string text;           // for kPrint: the help or the version
   std::function<int()> tool;  // for kTool: runs it
   std::vector<std::string> warnings;
+  std::map<std::string, std::string> settings;  // moat's version, and the flags that were given
   log::Level log_level = log::Level::kInfo;
   DeviceOptions device;
   RankOptions ranks;

@@ -20,5 +20,6 @@ struct Tool {
 };
 
 Tool compare_tool();
+Tool bench_tool();
 
 }  // namespace moat

@@ -1,0 +1,1 @@
+moat_test(loadgen moat_loadgen)
