@@ -4,7 +4,12 @@
 
 namespace moat {
 
+struct KimiConfig;
+
 JsonFields read_config_file(const std::filesystem::path& folder);
+
+// What read_kimi_config gives, without the end tokens, which may be in another file.
+KimiConfig parse_kimi_config(const JsonFields& root);
 
 // The first of its `architectures`, or its `model_type` if it lists none.
 std::string architecture_of(const JsonFields& config);

@@ -105,8 +105,7 @@ int32_t KimiConfig::count_layers(AttentionKind kind) const {
   return static_cast<int32_t>(std::ranges::count(layers, kind));
 }
 
-KimiConfig read_kimi_config(const std::filesystem::path& folder) {
-  const JsonFields root = read_config_file(folder);
+KimiConfig parse_kimi_config(const JsonFields& root) {
   check_architecture(root);
   const bool is_nested = root.has("text_config");
   const JsonFields text = is_nested ? root.object("text_config") : root;
@@ -133,8 +132,13 @@ KimiConfig read_kimi_config(const std::filesystem::path& folder) {
   } else if (text.text("hidden_act") != "silu") {
     text.refuse("hidden_act", R"("situ" or "silu" for moat to run it)");
   }
+  return config;
+}
 
-  std::vector<JsonFields> eos_sources = {root, text};
+KimiConfig read_kimi_config(const std::filesystem::path& folder) {
+  const JsonFields root = read_config_file(folder);
+  KimiConfig config = parse_kimi_config(root);
+  std::vector<JsonFields> eos_sources = {root, root.has("text_config") ? root.object("text_config") : root};
   const std::filesystem::path generation = folder / "generation_config.json";
   if (std::filesystem::exists(generation)) eos_sources.push_back(JsonFields::read(generation));
   config.eos_tokens = read_eos_tokens(eos_sources, config.vocab_size);

@@ -4,6 +4,7 @@
 
 #include "base/backoff.h"
 #include "base/log.h"
+#include "engine/memory_plan.h"
 #include "engine/messages.h"
 
 namespace moat {
@@ -115,11 +116,7 @@ Capacity agree_on_capacity(Cluster& cluster, const Capacity& own) {
   }
   Capacity least = own;
   for (int32_t rank = 1; rank < cluster.size(); ++rank) {
-    const auto other = decode<Capacity>(cluster.receive(rank));
-    for (const auto size :
-         {&Capacity::max_context, &Capacity::slots, &Capacity::max_prefill_rows, &Capacity::pages, &Capacity::states}) {
-      least.*size = std::min(least.*size, other.*size);
-    }
+    least = least_of(least, decode<Capacity>(cluster.receive(rank)));
   }
   for (int32_t rank = 1; rank < cluster.size(); ++rank) cluster.send(rank, encode(least));
   return least;

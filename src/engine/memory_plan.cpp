@@ -154,4 +154,12 @@ Capacity fit_capacity(const Deployment& deployment, const EngineOptions& options
   return capacity;
 }
 
+Capacity least_of(Capacity a, const Capacity& b) {
+  for (const auto size :
+       {&Capacity::max_context, &Capacity::slots, &Capacity::max_prefill_rows, &Capacity::pages, &Capacity::states}) {
+    a.*size = std::min(a.*size, b.*size);
+  }
+  return a;
+}
+
 }  // namespace moat

@@ -27,4 +27,7 @@ MemoryUse measure_memory(const Deployment& deployment, const Capacity& capacity)
 // says what needs how much, and what would fit.
 Capacity fit_capacity(const Deployment& deployment, const EngineOptions& options, const DeviceInfo& device);
 
+// What two ranks can both hold.
+Capacity least_of(Capacity a, const Capacity& b);
+
 }  // namespace moat

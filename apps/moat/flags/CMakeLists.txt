@@ -1,4 +1,4 @@
-moat_library(flags moat_server moat_loadgen moat_compare)
+moat_library(flags moat_server moat_loadgen moat_compare moat_plan)
 target_include_directories(moat_flags PUBLIC ${PROJECT_SOURCE_DIR}/apps/moat)
 target_link_libraries(moat_flags PRIVATE CLI11::CLI11)
 # CLI11 takes far longer to optimise than to run.

@@ -145,7 +145,7 @@ CommandLine parse_command_line(const std::vector<std::string>& arguments) {
   run.add("Reply", run_flags(line));
   Subcommand doctor(app, "doctor", "Name the device and its kernels, and check them", kDoctorExamples, "MODEL", line);
 
-  const std::vector<Tool> tools = {bench_tool(), compare_tool()};
+  const std::vector<Tool> tools = {bench_tool(), plan_tool(), compare_tool()};
   std::deque<Subcommand> tool_commands;
   for (const Tool& tool : tools) tool_commands.emplace_back(app, tool);
   const auto tool =

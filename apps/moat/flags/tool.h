@@ -20,6 +20,7 @@ struct Tool {
 };
 
 Tool compare_tool();
+Tool plan_tool();
 Tool bench_tool();
 
 }  // namespace moat

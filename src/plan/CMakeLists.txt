@@ -1,0 +1,1 @@
+moat_library(plan moat_engine moat_text)

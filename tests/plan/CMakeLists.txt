@@ -1,0 +1,1 @@
+moat_test(plan moat_plan)

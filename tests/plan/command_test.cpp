@@ -1,0 +1,71 @@
+#include "plan/command.h"
+
+#include <sstream>
+
+#include "plan/setups.h"
+
+namespace moat::plan {
+namespace {
+
+using testing::AllOf;
+using testing::HasSubstr;
+using testing::Not;
+using testing::Pair;
+
+std::pair<int, std::string> ask(const Question& question) {
+  std::ostringstream out;
+  std::ostringstream remarks;
+  const int status = answer(question, out, remarks);
+  return {status, out.str()};
+}
+
+TEST(PlanCommand, SaysWhetherItFitsAndHowFarToTrustIt) {
+  Question question{.gpu_names = {"MI355X"}, .gpus = 8, .users = 2};
+  EXPECT_THAT(ask(question),
+              Pair(0, AllOf(HasSubstr("It fits"), HasSubstr("(unvalidated)"), HasSubstr("median error"))));
+  question.settings.engine = EngineKind::kSglang;
+  EXPECT_THAT(ask(question), Pair(0, AllOf(HasSubstr("191.0 GiB"), HasSubstr("(validated)"))));
+  question.gpu_names = {"B200"};
+  EXPECT_THAT(ask(question), Pair(2, AllOf(HasSubstr("does not fit"), HasSubstr("short by"), Not(HasSubstr("TTFT")))));
+}
+
+TEST(PlanCommand, ItsCsvIsPredictedAlikeAsPoints) {
+  const std::string csv = ask({.gpu_names = {"H200"}, .gpus = 16, .users = 3, .prints_csv = true}).second;
+  EXPECT_THAT(csv, HasSubstr("Kimi-K3,H200,16,8,1,2,1,moat"));
+  EXPECT_EQ(predict_table(read_point_table(csv, "plan.csv"), GpuCatalog(), fitted_constants()), csv);
+}
+
+TEST(PlanCommand, DegreesMustMakeTheCountOfGpus) {
+  EXPECT_THAT([] { ask({.gpu_names = {"H200"}, .gpus = 12}); }, is_refused_with("--tp-size"));
+  EXPECT_THAT([] { ask({.gpus = 8}); }, is_refused_with("--gpu "));
+  EXPECT_THAT([] { ask({.model = "glm-5.2"}); }, is_refused_with("moat does not serve"));
+  EXPECT_THAT([] { ask({.gpu_names = {"MI350X"}}); }, is_refused_with("--price"));
+}
+
+TEST(PlanCurve, FindsTheHighestLoadWithinTheLimits) {
+  const LoadCurve curve(setup_of("kimi-k3", "B300", EngineKind::kSglang, 8), {256, 64}, fitted_constants());
+  const Limits limits{.tpot_seconds = curve.at(9).tpot_seconds};
+  EXPECT_EQ(curve.highest_within(limits).value().users, 9);
+  EXPECT_EQ(curve.highest_within(limits, 5).value().users, 5);
+  EXPECT_FALSE(curve.highest_within({.tpot_seconds = 1e-3}));
+  EXPECT_DOUBLE_EQ(curve.dollars_per_million_tokens({.output_tokens_per_second = 1000}).value(), 8 * 4.25 / 3.6);
+}
+
+TEST(PlanSearch, TheCheapestFollowsThePricesAndServesEveryUser) {
+  const auto base = setup_of("kimi-k3", "B300", EngineKind::kSglang, 8);
+  SearchSpace space{.gpus = {base.gpu, GpuCatalog().find("H200")}, .dcp = 1, .proposals = 0};
+  const Limits limits{.tpot_seconds = 0.03};
+  for (const auto& [price, winner] : {std::pair{0.1, "H200"}, {10.0, "B300"}}) {
+    space.gpus[1].dollars_per_hour = price;
+    const std::vector<Choice> choices = search(base, space, {256, 64}, limits, 200, fitted_constants());
+    EXPECT_EQ(choices.at(0).curve.setup().gpu.name, winner);
+    EXPECT_TRUE(std::ranges::is_sorted(choices, {}, &Choice::dollars_per_hour));
+    for (const Choice& choice : choices) {
+      EXPECT_TRUE(limits.allow(choice.result));
+      EXPECT_GE(choice.servers * choice.result.users, 200);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace moat::plan

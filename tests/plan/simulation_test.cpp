@@ -1,0 +1,95 @@
+#include "plan/simulation.h"
+
+#include "plan/setups.h"
+
+namespace moat::plan {
+namespace {
+
+using enum EngineKind;
+
+MemoryPlan roomy(int32_t max_running) {
+  return {.cache_tokens = 1'000'000, .max_running = max_running, .prefill_rows = 1024};
+}
+
+// Counts steps, since each has the same kernels.
+class Steps {
+ public:
+  explicit Steps(const plan::Setup& setup) {
+    factors_[kKernels] = 1 / step_work(setup, {.sequences = 1}, 1).terms[kKernels];
+  }
+  const Factors& factors() const { return factors_; }
+  double operator()(const Work& work) const { return work.seconds(factors_); }
+
+ private:
+  Factors factors_ = {};
+};
+
+TEST(PlanSimulation, OneUserTakesAStepForEachChunkAndEachToken) {
+  const auto setup = setup_of("kimi-k3", "B300", kVllm, 8);
+  const Steps steps(setup);
+  const Timings timings = simulate(setup, roomy(8), {4096, 101, 1}, steps.factors());
+  EXPECT_NEAR(steps(timings.first_token), 4, 1e-6);
+  EXPECT_NEAR(steps(timings.between_tokens), 1, 1e-6);
+  EXPECT_NEAR(steps(timings.per_token), 104.0 / 101, 1e-6);
+}
+
+TEST(PlanSimulation, SpeculationYieldsItsAcceptedLength) {
+  auto setup = setup_of("kimi-k3", "B300", kSglang, 8);
+  setup.proposals = 7;
+  setup.accept_length = 2.5;
+  const Steps steps(setup);
+  EXPECT_NEAR(steps(simulate(setup, roomy(8), {64, 101, 1}, steps.factors()).between_tokens), 1 / 2.5, 1e-6);
+}
+
+TEST(PlanSimulation, SglangsUsersWaitForEachOthersPromptsAndVllmsDoNot) {
+  const Load load{1024, 101, 9};
+  const auto sglang = setup_of("kimi-k3", "B300", kSglang, 8);
+  const Steps steps(sglang);
+  const Timings waves = simulate(sglang, roomy(9), load, steps.factors());
+  EXPECT_NEAR(steps(waves.first_token), 5, 1e-6);
+  EXPECT_NEAR(steps(waves.between_tokens), 1.04, 1e-6);
+  const Timings staggered = simulate(setup_of("kimi-k3", "B300", kVllm, 8), roomy(9), load, steps.factors());
+  EXPECT_NEAR(steps(staggered.first_token), 1, 1e-6);
+  EXPECT_NEAR(steps(staggered.between_tokens), 1, 1e-6);
+}
+
+TEST(PlanSimulation, UsersBeyondTheLimitQueue) {
+  const auto setup = setup_of("kimi-k3", "B300", kVllm, 8);
+  const Steps steps(setup);
+  const Timings full = simulate(setup, roomy(4), {64, 100, 4}, steps.factors());
+  const Timings queued = simulate(setup, roomy(4), {64, 100, 12}, steps.factors());
+  EXPECT_NEAR(steps(queued.per_token), steps(full.per_token), 1e-6);
+  EXPECT_NEAR(steps(queued.first_token), 201, 1e-6);
+}
+
+TEST(PlanSimulation, StagesOverlapButDoNotShortenATokensWay) {
+  const auto setup = setup_of("kimi-k3", "H200", kVllm, 8, 2);
+  const Steps steps(setup);
+  for (const int32_t users : {1, 2}) {
+    const Timings timings = simulate(setup, roomy(8), {64, 1001, users}, steps.factors());
+    EXPECT_NEAR(steps(timings.between_tokens), 1, 0.02);
+    EXPECT_NEAR(steps(timings.per_token), 1.0 / users, 0.02);
+  }
+}
+
+TEST(PlanSimulation, EndsWhenTheCacheHoldsBarelyOneRequest) {
+  for (const EngineKind engine : {kMoat, kSglang, kVllm}) {
+    const auto setup = setup_of("kimi-k3", "H200", engine, 8, 2);
+    const Steps steps(setup);
+    const MemoryPlan tight{.cache_tokens = 2100, .max_running = 8, .prefill_rows = 1024};
+    EXPECT_GT(steps(simulate(setup, tight, {64, 2000, 6}, steps.factors()).per_token), 0.25);
+    EXPECT_EQ(steps(simulate(setup, tight, {1, 1, 6}, steps.factors()).between_tokens), 0);
+  }
+}
+
+TEST(PlanWork, OnlyTrafficThatLeavesANodeFeelsTheLink) {
+  const Step step{.chunks = {{0, 8192}}};
+  auto setup = setup_of("kimi-k3", "B200", kSglang, 16);
+  const double fast = step_work(setup, step, 1).terms[kNodeBytes];
+  setup.link_bits_per_second = 200e9;
+  EXPECT_NEAR(step_work(setup, step, 1).terms[kNodeBytes] / fast, 16, 1e-6);
+  EXPECT_EQ(step_work(setup_of("kimi-k3", "GB300", kSglang, 16), step, 1).terms[kNodeBytes], 0);
+}
+
+}  // namespace
+}  // namespace moat::plan
