@@ -13,7 +13,7 @@ import pytest
 from harness import BINARY, ENDLESS, NANO, PATIENCE, moat, serving, wait_until
 
 KEY = "sk-not-for-files"
-SHORT = ("--input-tokens", "200", "--output-tokens", "8", "--requests", "4", "--no-warm-up")
+SHORT = ("--input-tokens", "500", "--output-tokens", "8", "--requests", "4", "--no-warm-up")
 
 
 def url(server):
@@ -66,7 +66,7 @@ def test_lengths_are_those_asked_for(plain, tmp_path, api):
     result = bench(tmp_path, url(plain) + "/v1/", "--api", api, "--concurrency", "2", *SHORT)
     (run,) = result["runs"]
     assert (run["completed"], run["failed"], run["output_tokens"]) == (4, 0, 8)
-    assert run["input_tokens"] == pytest.approx(200, rel=0 if api == "token-ids" else 0.1)
+    assert run["input_tokens"] == pytest.approx(500, rel=0 if api == "token-ids" else 0.1)
     assert moat("--version").stdout.split()[1] == result["server"]["version"]
     assert result["server"]["settings"]["--context-length"] == "4096"
 
@@ -83,7 +83,15 @@ def test_later_turns_find_their_history_cached(plain, tmp_path):
 
 
 def test_ctrl_c_closes_the_requests_and_leaves_a_result(plain, tmp_path):
-    flags = ["--input-tokens", "20", "--output-tokens", str(ENDLESS["max_tokens"]), "--concurrency", "3", "--no-warm-up"]
+    flags = [
+        "--input-tokens",
+        "20",
+        "--output-tokens",
+        str(ENDLESS["max_tokens"]),
+        "--concurrency",
+        "3",
+        "--no-warm-up",
+    ]
     command = [BINARY, "bench", url(plain), "--api", "token-ids", *flags, "--output", tmp_path / "result.json"]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
         try:
