@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -11,7 +13,7 @@
 
 namespace moat {
 
-enum class Command { kPrint, kServe, kRun, kDoctor };
+enum class Command { kPrint, kServe, kRun, kDoctor, kTool };
 enum class DeviceChoice { kAuto, kCpu, kCuda, kHip };
 enum class KernelChoice { kBest, kMma, kPortable };
 
@@ -42,8 +44,10 @@ struct RunOptions {
 
 struct CommandLine {
   Command command = Command::kPrint;
-  std::string text;  // for kPrint: the help or the version
+  std::string text;           // for kPrint: the help or the version
+  std::function<int()> tool;  // for kTool: runs it
   std::vector<std::string> warnings;
+  std::map<std::string, std::string> settings;  // moat's version, and the flags that were given
   log::Level log_level = log::Level::kInfo;
   DeviceOptions device;
   RankOptions ranks;
