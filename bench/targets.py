@@ -9,6 +9,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -113,20 +114,52 @@ def prefill(setup: Setup) -> None:
         row("First token, 172,000 in", f"{first_token_seconds(client, 172_000, 1):.1f} s", "9.4", "23 (B300)", "22")
 
 
+def rounds_counter(client: Client) -> Callable[[], str]:
+    """Describes the rounds from now on."""
+    names = [f"moat:spec_decode_num_{name}_total" for name in ("drafts", "draft_tokens", "accepted_tokens")]
+    before = [client.metric(name) for name in names]
+
+    def describe() -> str:
+        rounds, proposed, accepted = (client.metric(name) - start for name, start in zip(names, before, strict=True))
+        return f"{1 + accepted / max(rounds, 1):.2f} of {1 + proposed / max(rounds, 1):.1f} tokens a round"
+
+    return describe
+
+
 def speculation(setup: Setup) -> None:
     with setup.rehearsal() as client:
         plain = {users: token_ms(client, users, 1024, 200) for users in (1, 24)}
     with setup.rehearsal(*setup.draft_flags) as client:
-        for users, target in (1, "2.2x"), (24, "1.7x"):
-            drafted = token_ms(client, users, 1024)
-            row(
-                f"DSpark, a token for each of {users}",
-                f"{drafted:.2f} ms, {plain[users] / drafted:.2f}x",
-                target=target,
-            )
-            if users == 1:
-                step_ms = 1e3 * client.metric("moat:decode_seconds_total") / client.metric("moat:decode_steps_total")
-                row("DSpark round, 1 user", f"{step_ms:.1f} ms", "9.3", target="17")
+        for users, tokens, target in (1, 1200, "2.2x"), (24, 400, "1.7x"):
+            rounds = rounds_counter(client)
+            drafted = token_ms(client, users, 1024, tokens)
+            result = f"{drafted:.2f} ms, {plain[users] / drafted:.2f}x on {plain[users]:.2f}"
+            row(f"DSpark, {users} users, {rounds()}", result, target=target)
+    with setup.rehearsal(*setup.draft_flags, "--disable-speculative-trimming", "--max-running-requests", "1") as client:
+        send(client, 1, 1024, 400)
+        step_ms = 1e3 * client.metric("moat:decode_seconds_total") / client.metric("moat:decode_steps_total")
+        row("DSpark round, 1 user, 8 tokens verified", f"{step_ms:.1f} ms", "9.3", target="17")
+
+
+def nano(setup: Setup) -> None:
+    """A real draft: greedy continuations of Python source, one at a time."""
+    models, text = k3_preset.ROOT / "models", (k3_preset.ROOT / "conformance/prompts.txt").read_text()
+
+    def tokens_per_second(client: Client) -> float:
+        start, prompts, tokens = time.perf_counter(), range(0, 6400, 400), 128
+        for first in prompts:
+            body = {"prompt": text[first : first + 60], "max_tokens": tokens, "temperature": 0, "ignore_eos": True}
+            client.post("/v1/completions", body)
+        return len(prompts) * tokens / (time.perf_counter() - start)
+
+    for device in ["cuda"], ["cpu", "--threads", "1"]:
+        command = [str(setup.build / "moat"), "serve", "--context-length", "4096", "--device", *device]
+        with serve(command, models / "k3-nano") as client:
+            plain = tokens_per_second(client)
+        with serve(command, models / "k3-nano", "--draft-model", str(models / "k3-nano-dspark")) as client:
+            rounds = rounds_counter(client)
+            drafted = tokens_per_second(client)
+            row(f"k3-nano, {device[0]}, {rounds()}", f"{drafted:.0f} tok/s, {drafted / plain:.2f}x on {plain:.0f}")
 
 
 def peak(setup: Setup) -> None:
@@ -162,7 +195,7 @@ def layouts(setup: Setup) -> None:
 
 
 PARTS: dict[str, Callable[[Setup], None]] = {
-    part.__name__: part for part in (tests, kernels, decode, prefill, speculation, peak, poor_draft, layouts)
+    part.__name__: part for part in (tests, kernels, decode, prefill, speculation, peak, poor_draft, nano, layouts)
 }
 
 

@@ -31,7 +31,7 @@ TEST(GpuMeter, SumsTheGpusInUseAndNoOthers) {
 TEST(GpuMeter, GivesNothingRatherThanAPart) {
   EXPECT_FALSE(open("AMD EPYC 9965", 1));
   EXPECT_FALSE(open("NVIDIA H200", 4));
-  EXPECT_THAT(Metrics("m").render({}, 0, open("NVIDIA H200", 3)()),
+  EXPECT_THAT(Metrics("m").render({}, {}, open("NVIDIA H200", 3)()),
               testing::AllOf(HasSubstr("moat:gpu_memory_used_bytes{model_name=\"m\"} 111"), Not(HasSubstr("energy"))));
 }
 
