@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <map>
 #include <sstream>
 
 #include "base/error.h"
@@ -70,17 +71,19 @@ std::vector<Session> read_sharegpt(const std::filesystem::path& file, int32_t ma
 
 std::vector<Session> read_mooncake(const std::filesystem::path& file) {
   std::istringstream lines(read_text_file(file));
-  std::vector<Session> sessions;
+  std::multimap<double, Session> by_time;  // keeps the order of those with one time
   std::string line;
   for (int number = 1; std::getline(lines, line); ++number) {
     if (line.find_first_not_of(" \t\r") == std::string::npos) continue;
     const std::string place = fmt::format("{}, line {}", file.string(), number);
-    sessions.push_back(read_trace_line(parse_json_at(line, place), place));
+    Session session = read_trace_line(parse_json_at(line, place), place);
+    const double seconds = session.arrival_seconds;
+    by_time.emplace(seconds, std::move(session));
   }
-  require(!sessions.empty(), "{} holds no request", file.string());
-  std::ranges::stable_sort(sessions, {}, &Session::arrival_seconds);
-  const double start = sessions.front().arrival_seconds;
-  for (Session& session : sessions) session.arrival_seconds -= start;
+  require(!by_time.empty(), "{} holds no request", file.string());
+  std::vector<Session> sessions;
+  for (auto& [seconds, session] : by_time)
+    sessions.push_back({std::move(session.turns), seconds - by_time.begin()->first});
   return sessions;
 }
 
