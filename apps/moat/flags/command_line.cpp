@@ -5,10 +5,11 @@
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
+#include <deque>
 
 #include "base/error.h"
-#include "flags/flag.h"
 #include "flags/other_engines.h"
+#include "flags/tool.h"
 #include "text/utf8.h"
 
 namespace moat {
@@ -40,11 +41,21 @@ constexpr const char* kExamples = R"(Examples:
 
 class Subcommand {
  public:
-  Subcommand(CLI::App& app, const char* name, const char* summary, const char* examples, const char* words_name,
-             CommandLine& line)
+  Subcommand(CLI::App& app, const char* name, const char* summary, const char* examples, const char* words_name)
       : app_(app.add_subcommand(name, summary)) {
     app_->footer(examples)->allow_extras();
     app_->add_option(words_name, words_)->type_name("");
+  }
+
+  Subcommand(CLI::App& app, const Tool& tool)
+      : Subcommand(app, tool.name, tool.summary, tool.examples, tool.words_name) {
+    for (const Tool::Group& group : tool.groups) add(group.title, group.flags);
+  }
+
+  // For a command that loads a model.
+  Subcommand(CLI::App& app, const char* name, const char* summary, const char* examples, const char* words_name,
+             CommandLine& line)
+      : Subcommand(app, name, summary, examples, words_name) {
     add("Model", model_flags(line));
     add("Device", device_flags(line));
     add("Parallelism", rank_flags(line));
@@ -61,7 +72,7 @@ class Subcommand {
       CLI::Option* option = flag.value_name == nullptr
                                 ? app_->add_flag(flag.name, help)->disable_flag_override()
                                 : app_->add_option(flag.name, CLI::callback_t{}, help)->type_name(flag.value_name);
-      option->group(group)->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
+      option->group(group)->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
       flags_.emplace_back(option, std::move(flag));
     }
   }
@@ -73,9 +84,20 @@ class Subcommand {
               quoted_excerpt(extra.substr(0, extra.find('='))), app_->get_name(), app_->get_name());
     }
     for (const auto& [option, flag] : flags_) {
-      if (option->count() > 0) flag.apply({flag.name, option->results().back()});
+      for (const std::string& value : option->results()) {
+        if (flag.repeats || &value == &option->results().back()) flag.apply({flag.name, value});
+      }
     }
     return words_;
+  }
+
+  // Leaves out where the server listens and writes, which is no concern of its clients.
+  std::map<std::string, std::string> settings() const {
+    std::map<std::string, std::string> given = {{"version", MOAT_VERSION}};
+    for (const auto& [option, flag] : flags_) {
+      if (option->count() > 0 && option->get_group() != "Server") given[flag.name] = option->results().back();
+    }
+    return given;
   }
 
  private:
@@ -123,7 +145,13 @@ CommandLine parse_command_line(const std::vector<std::string>& arguments) {
   run.add("Reply", run_flags(line));
   Subcommand doctor(app, "doctor", "Name the device and its kernels, and check them", kDoctorExamples, "MODEL", line);
 
-  std::vector<std::string> translated = translate_flags(arguments, line.warnings);
+  const std::vector<Tool> tools = {bench_tool(), plan_tool(), compare_tool()};
+  std::deque<Subcommand> tool_commands;
+  for (const Tool& tool : tools) tool_commands.emplace_back(app, tool);
+  const auto tool =
+      std::ranges::find_if(tools, [&](const Tool& t) { return !arguments.empty() && arguments[0] == t.name; });
+
+  std::vector<std::string> translated = tool == tools.end() ? translate_flags(arguments, line.warnings) : arguments;
   try {
     app.parse(std::vector(translated.rbegin(), translated.rend()));
   } catch (const CLI::CallForVersion& version) {
@@ -135,7 +163,12 @@ CommandLine parse_command_line(const std::vector<std::string>& arguments) {
   }
   if (app.get_subcommands().empty() && arguments.empty()) return {.text = app.help()};
   require(!app.get_subcommands().empty() && app.get_subcommands().front()->get_name() == arguments.front(),
-          "{} is not a command; start with serve, run or doctor", quoted_excerpt(arguments.front()));
+          "{} is not a command; start with serve, run or doctor, or see --help", quoted_excerpt(arguments.front()));
+  if (tool != tools.end()) {
+    std::vector<std::string> words = tool_commands[tool - tools.begin()].apply();
+    for (std::string& word : app.remaining()) words.push_back(std::move(word));
+    return {.command = Command::kTool, .tool = [run = tool->run, words] { return run(words); }};
+  }
 
   line.command = serve.app().parsed() ? Command::kServe : run.app().parsed() ? Command::kRun : Command::kDoctor;
   if (line.command == Command::kRun) {
@@ -146,6 +179,7 @@ CommandLine parse_command_line(const std::vector<std::string>& arguments) {
   for (std::string& word : app.remaining()) words.push_back(std::move(word));  // those after a late "--"
   assign_words(std::move(words), line);
   check_speculation(line);
+  line.settings = serve.settings();
   if (line.command == Command::kServe && line.serve.model_names.empty()) {
     line.serve.model_names = default_model_names(line.engine.model_path);
   }
