@@ -164,7 +164,8 @@ TEST(CommandLine, EveryFlagIsDocumented) {
   const std::string page = read_file("docs/flags.md");
   CommandLine line;
   std::vector<std::string> names;
-  for (const auto group : {model_flags, device_flags, rank_flags, memory_flags, speculation_flags, serve_flags, run_flags}) {
+  for (const auto group :
+       {model_flags, device_flags, rank_flags, memory_flags, speculation_flags, serve_flags, run_flags}) {
     for (const Flag& flag : group(line)) names.emplace_back(flag.name);
   }
   for (const OtherFlag& flag : other_engines_flags()) {
