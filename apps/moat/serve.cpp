@@ -78,6 +78,7 @@ int serve(const CommandLine& line, MpiCluster* cluster) {
     end_on_failure(cluster, generator, server);
     return signals.count() > 1;
   });
+  end_on_failure(cluster, generator, server);
   // Stopping waits for the steps in flight, which a hung device never ends. A cluster's watchdog sees to its own.
   if (cluster == nullptr) alarm(static_cast<unsigned>(std::ceil(line.ranks.stall_seconds)));
   return 0;

@@ -159,11 +159,12 @@ void Routes::detokenize(const Exchange& exchange) {
 
 Routes::Loaded& Routes::ready() const {
   if (has_failed_) throw engine_failed_because(failure_);
-  if (is_draining_) throw shutting_down();
-  if (!is_loaded_) throw ApiError(503, "The model is loading; try again soon", "", "loading");
-  if (const std::string failure = loaded_->model.generator->stats().failure; !failure.empty()) {
+  // A rank's death makes its launcher stop the rest, so a failure must outrank draining.
+  if (const std::string failure = is_loaded_ ? loaded_->model.generator->stats().failure : ""; !failure.empty()) {
     throw engine_failed_because(failure);
   }
+  if (is_draining_) throw shutting_down();
+  if (!is_loaded_) throw ApiError(503, "The model is loading; try again soon", "", "loading");
   return *loaded_;
 }
 

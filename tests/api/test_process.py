@@ -20,7 +20,7 @@ def assert_fails(result, *parts):
     ("arguments", "parts"),
     [
         ((NANO, "--prot", 1), ("--prot", "--help")),
-        ((NANO, "--device", "hip"), ("hip", "not in this build")),
+        ((NANO, "--device", "hip"), ("--device hip", "no HIP back end")),
         ((NANO, "--device", "cpu", "--kernels", "mma"), ("--kernels",)),
         ((NANO, "--tp-size", 3), ("--tp-size", "1, 2")),
         ((NANO, "--draft-model", NANO), ("draft",)),
