@@ -5,13 +5,14 @@ The whole-model rows rehearse one rank of K3 among eight, over HTTP. Floors and 
 """
 
 import argparse
+import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,6 +22,7 @@ import load
 sys.path.insert(0, str(k3_preset.ROOT / "conformance"))
 from server import Client, serve  # noqa: E402
 
+OP_TEST_SHARDS = 4
 ROUTING_TOLERANCE = 0.05
 POOR_ACCEPTANCE = "0.17,0.025,0.005"  # 1.2 tokens a round
 
@@ -31,21 +33,21 @@ class Setup:
     model: Path
     draft: Path
     flags: list[str]
+    server: ExitStack
+    running: tuple[list[str], Client] | None = None
 
-    @contextmanager
-    def rehearsal(self, *flags: str, ranks: int = 8) -> Iterator[Client]:
-        command = [
-            str(self.build / "moat"),
-            "serve",
-            "--device",
-            "cuda",
-            "--tp-size",
-            str(ranks),
-            "--rehearse",
-            *self.flags,
-        ]
-        with serve(command, self.model, *flags) as client:
-            yield client
+    def rehearsal(self, *flags: str, ranks: int = 8) -> Client:
+        """Keeps the last server if its flags are the same, since starting one takes longer than most rows."""
+        command = [str(self.build / "moat"), "serve", "--device", "cuda", "--tp-size", str(ranks), "--rehearse"]
+        command += [*self.flags, *flags]
+        if self.running is None or self.running[0] != command:
+            self.free_gpu()
+            self.running = command, self.server.enter_context(serve(command, self.model))
+        return self.running[1]
+
+    def free_gpu(self) -> None:
+        self.server.close()
+        self.running = None
 
     @property
     def draft_flags(self) -> tuple[str, ...]:
@@ -76,42 +78,40 @@ def first_token_seconds(client: Client, prompt_tokens: int, repeats: int) -> flo
 
 
 def tests(setup: Setup) -> None:
-    subprocess.run([setup.build / "tests/gpu/gpu_test", "--gtest_brief=1"], check=True)
+    """Side by side, since most of their time goes to the references, on the CPU."""
+    setup.free_gpu()
     check = [sys.executable, str(k3_preset.ROOT / "conformance/check.py"), str(setup.build / "moat")]
-    subprocess.run([*check, "model", "rank", "deep", "chat", "speculation", "--", "--device", "cuda"], check=True)
+    runs = [
+        subprocess.Popen([*check, suite, "--", "--device", "cuda", "--max-total-tokens", "65536"])
+        for suite in ("model", "rank", "deep", "chat", "speculation")
+    ]
+    for shard in range(OP_TEST_SHARDS):
+        env = os.environ | {"GTEST_TOTAL_SHARDS": str(OP_TEST_SHARDS), "GTEST_SHARD_INDEX": str(shard)}
+        runs.append(subprocess.Popen([setup.build / "tests/gpu/gpu_test", "--gtest_brief=1"], env=env))
+    if failed := [run.args for run in runs if run.wait() != 0]:
+        sys.exit(f"failed: {failed}")
 
 
 def kernels(setup: Setup) -> None:
+    setup.free_gpu()
     subprocess.run([setup.build / "bench/kernels/moat_kernel_bench"], check=True)
 
 
 def decode(setup: Setup) -> None:
-    with setup.rehearsal() as client:
-        row("Decode step, 1 user, 1,024 in, 400 out", f"{token_ms(client, 1, 1024):.2f} ms", "4.3", "17.2", "9.5")
-        streams = send(client, 64, 1024, 400)
-        result = f"{1e3 * load.seconds_per_token(streams):.1f} ms, {load.tokens_per_second(streams):.0f} tok/s"
-        row("Decode step, 64 users, 1,024 in, 400 out", result)
-        row(
-            "Decode step, 32 users, 1,440 in, 120 out",
-            f"{token_ms(client, 32, 1440, 120):.1f} ms",
-            "22.6",
-            "31.8",
-            "30",
-        )
-        row(
-            "Decode step, 128 users, 1,440 in, 120 out",
-            f"{token_ms(client, 128, 1440, 120):.1f} ms",
-            "44.7",
-            "62.0",
-            "58",
-        )
+    client = setup.rehearsal()
+    row("Decode step, 1 user, 1,024 in, 400 out", f"{token_ms(client, 1, 1024):.2f} ms", "4.3", "17.2", "9.5")
+    streams = send(client, 64, 1024, 400)
+    result = f"{1e3 * load.seconds_per_token(streams):.1f} ms, {load.tokens_per_second(streams):.0f} tok/s"
+    row("Decode step, 64 users, 1,024 in, 400 out", result)
+    for users, *figures in (32, "22.6", "31.8", "30"), (128, "44.7", "62.0", "58"):
+        row(f"Decode step, {users} users, 1,440 in, 120 out", f"{token_ms(client, users, 1440, 120):.1f} ms", *figures)
 
 
 def prefill(setup: Setup) -> None:
-    with setup.rehearsal() as client:
-        row("First token, 1,024 in", f"{1e3 * first_token_seconds(client, 1024, 5):.0f} ms", "44", "243", "120")
-        row("First token, 8,192 in", f"{first_token_seconds(client, 8192, 3):.3f} s", "0.29", "0.37 (B300)", "0.70")
-        row("First token, 172,000 in", f"{first_token_seconds(client, 172_000, 1):.1f} s", "9.4", "23 (B300)", "22")
+    client = setup.rehearsal()
+    row("First token, 1,024 in", f"{1e3 * first_token_seconds(client, 1024, 5):.0f} ms", "44", "243", "120")
+    row("First token, 8,192 in", f"{first_token_seconds(client, 8192, 3):.3f} s", "0.29", "0.37 (B300)", "0.70")
+    row("First token, 172,000 in", f"{first_token_seconds(client, 172_000, 1):.1f} s", "9.4", "23 (B300)", "22")
 
 
 def rounds_counter(client: Client) -> Callable[[], str]:
@@ -127,22 +127,22 @@ def rounds_counter(client: Client) -> Callable[[], str]:
 
 
 def speculation(setup: Setup) -> None:
-    with setup.rehearsal() as client:
-        plain = {users: token_ms(client, users, 1024, 200) for users in (1, 24)}
-    with setup.rehearsal(*setup.draft_flags) as client:
-        for users, tokens, target in (1, 1200, "2.2x"), (24, 400, "1.7x"):
-            rounds = rounds_counter(client)
-            drafted = token_ms(client, users, 1024, tokens)
-            result = f"{drafted:.2f} ms, {plain[users] / drafted:.2f}x on {plain[users]:.2f}"
-            row(f"DSpark, {users} users, {rounds()}", result, target=target)
-    with setup.rehearsal(*setup.draft_flags, "--disable-speculative-trimming", "--max-running-requests", "1") as client:
-        send(client, 1, 1024, 400)
-        step_ms = 1e3 * client.metric("moat:decode_seconds_total") / client.metric("moat:decode_steps_total")
-        row("DSpark round, 1 user, 8 tokens verified", f"{step_ms:.1f} ms", "9.3", target="17")
+    plain = {users: token_ms(setup.rehearsal(), users, 1024, 200) for users in (1, 24)}
+    client = setup.rehearsal(*setup.draft_flags)
+    for users, tokens, target in (1, 1200, "2.2x"), (24, 400, "1.7x"):
+        rounds = rounds_counter(client)
+        drafted = token_ms(client, users, 1024, tokens)
+        result = f"{drafted:.2f} ms, {plain[users] / drafted:.2f}x on {plain[users]:.2f}"
+        row(f"DSpark, {users} users, {rounds()}", result, target=target)
+    client = setup.rehearsal(*setup.draft_flags, "--disable-speculative-trimming", "--max-running-requests", "1")
+    send(client, 1, 1024, 400)
+    step_ms = 1e3 * client.metric("moat:decode_seconds_total") / client.metric("moat:decode_steps_total")
+    row("DSpark round, 1 user, 8 tokens verified", f"{step_ms:.1f} ms", "9.3", target="17")
 
 
 def nano(setup: Setup) -> None:
     """A real draft: greedy continuations of Python source, one at a time."""
+    setup.free_gpu()
     models, text = k3_preset.ROOT / "models", (k3_preset.ROOT / "conformance/prompts.txt").read_text()
 
     def tokens_per_second(client: Client) -> float:
@@ -165,8 +165,8 @@ def nano(setup: Setup) -> None:
 def peak(setup: Setup) -> None:
     rates = []
     for flags in (), setup.draft_flags:
-        with setup.rehearsal(*flags, "--max-running-requests", "256") as client:
-            rates.append(load.tokens_per_second(send(client, 256, 1024, 400)))
+        client = setup.rehearsal(*flags, "--max-running-requests", "256")
+        rates.append(load.tokens_per_second(send(client, 256, 1024, 400)))
     row("256 users, 1,024 in, 400 out", f"{rates[0]:.0f} tok/s")
     row("The same with DSpark", f"{rates[1]:.0f} tok/s, {rates[1] / rates[0] - 1:+.0%}", target="+18%")
 
@@ -174,8 +174,7 @@ def peak(setup: Setup) -> None:
 def poor_draft(setup: Setup) -> None:
     contexts, times = (1000, 131_000), []
     for flags in (), (*setup.draft_flags, "--rehearse-acceptance", POOR_ACCEPTANCE):
-        with setup.rehearsal(*flags) as client:
-            times.append([token_ms(client, 1, context) for context in contexts])
+        times.append([token_ms(setup.rehearsal(*flags), 1, context) for context in contexts])
     for context, plain, drafted in zip(contexts, *times, strict=True):
         result = f"{drafted:.2f} ms, {drafted / plain - 1:+.1%} on {plain:.2f}"
         row(f"DSpark at 1.2 tokens a round, {context:,} in", result, target="at most +5%")
@@ -189,9 +188,9 @@ def layouts(setup: Setup) -> None:
         ("The last stage of TP8 x PP2, 195 Gb/s", 8, "--pp-size 2 --rehearse-stage 1 --rehearse-link-gbps 195"),
         ("TP8 with DCP8", 8, "--dcp-size 8"),
     ):
-        with setup.rehearsal(*flags.split(), "--max-running-requests", "32", ranks=ranks) as client:
-            steps = " and ".join(f"{token_ms(client, users, 64, 30):.1f}" for users in (1, 32))
-            row(name, f"{steps} ms a step at 1 and 32 users; 8,192 in {first_token_seconds(client, 8192, 1):.2f} s")
+        client = setup.rehearsal(*flags.split(), "--max-running-requests", "32", ranks=ranks)
+        steps = " and ".join(f"{token_ms(client, users, 64, 30):.1f}" for users in (1, 32))
+        row(name, f"{steps} ms a step at 1 and 32 users; 8,192 in {first_token_seconds(client, 8192, 1):.2f} s")
 
 
 PARTS: dict[str, Callable[[Setup], None]] = {
@@ -211,15 +210,16 @@ def main() -> None:
         parser.error(f"there is no part {unknown.pop()}; choose from {', '.join(PARTS)}")
 
     subprocess.run(["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"], check=True)
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, ExitStack() as server:
         model = args.model_path or k3_preset.write_k3(Path(scratch) / "k3")
         draft = args.draft_path or k3_preset.write_draft(Path(scratch) / "draft")
+        setup = Setup(args.build, model, draft, args.flags.split(), server)
         has_header = False
         for name in args.parts or PARTS:
             if name not in ("tests", "kernels") and not has_header:
                 row("Work", "Rehearsed", "Floor", "Published, real nodes", "Target")
                 has_header = True
-            PARTS[name](Setup(args.build, model, draft, args.flags.split()))
+            PARTS[name](setup)
 
 
 if __name__ == "__main__":
