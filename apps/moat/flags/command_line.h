@@ -8,7 +8,7 @@
 
 #include "base/log.h"
 #include "engine/options.h"
-#include "server/http/listener.h"
+#include "flags/serve_options.h"
 #include "server/terminal_chat.h"
 
 namespace moat {
@@ -27,13 +27,6 @@ struct RankOptions {
   double stall_seconds = 30;
   bool shares_gpus = false;
   bool uses_peer_memory = true;
-};
-
-struct ServeOptions {
-  http::ListenOptions listen;
-  std::vector<std::string> model_names;
-  double shutdown_seconds = 30;
-  std::filesystem::path trace_file;
 };
 
 struct RunOptions {
