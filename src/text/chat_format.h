@@ -6,6 +6,7 @@
 #include "base/types.h"
 #include "text/conversation.h"
 #include "text/reply.h"
+#include "text/reply_shape.h"
 
 namespace moat {
 
@@ -23,6 +24,9 @@ class ChatFormat {
 
   // The tokens that end a reply.
   virtual std::vector<TokenId> stop_tokens() const = 0;
+
+  // The replies to that prompt which meet the demand, as its parser reads them. Absent if the format has no way to say.
+  virtual std::optional<ReplyShape> shape_reply(const Conversation&, const ReplyDemand&) const { return std::nullopt; }
 };
 
 }  // namespace moat
