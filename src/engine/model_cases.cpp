@@ -82,9 +82,9 @@ void add_attention(const Deployment& deployment, CacheType cache_type, std::vect
 void add_sampling(const Deployment& deployment, std::vector<Case>& cases) {
   const SamplingShape sampling{8, deployment.model.vocab_size};
   const StepShape step{kSequences, deployment.max_proposals, 1, 1};
-  cases.insert(cases.end(),
-               {adjust_logits_case(sampling), find_cutoffs_case(sampling), draw_case(sampling, true),
-                score_case(sampling), assign_pages_case(kSequences), begin_step_case(step), finish_step_case(step)});
+  cases.insert(cases.end(), {adjust_logits_case(sampling), mask_logits_case(sampling), find_cutoffs_case(sampling),
+                             draw_case(sampling, true), score_case(sampling), assign_pages_case(kSequences),
+                             begin_step_case(step), finish_step_case(step)});
 }
 
 void add_draft(const DraftConfig& draft, int32_t ranks, std::vector<Case>& cases) {

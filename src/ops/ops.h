@@ -60,6 +60,7 @@ class Ops {
   virtual void gqa_attend(const GqaAttendArgs& args) = 0;
 
   virtual void adjust_logits(const AdjustLogitsArgs& args) = 0;
+  virtual void mask_logits(const MaskLogitsArgs& args) = 0;
   virtual void find_cutoffs(const FindCutoffsArgs& args) = 0;
   virtual void draw(const DrawArgs& args) = 0;
   virtual void score(const ScoreArgs& args) = 0;

@@ -2,7 +2,7 @@
 
 #include "ops/batch.h"
 
-// From logits to tokens: adjust_logits, find_cutoffs, draw; and score, on the logits as the model gave them.
+// From logits to tokens: adjust_logits, mask_logits, find_cutoffs, draw; and score, on the model's own logits.
 // The vocabulary may have any size, and rows of logits are aligned to 16 bytes.
 namespace moat {
 
@@ -57,6 +57,14 @@ struct AdjustLogitsArgs {
   Matrix<const uint32_t> counts;    // [slot, token]; valid only for slots with penalties
   Matrix<const LogitBias> biases;   // [slot, index]
   Matrix<float> out;
+};
+
+// Token t is bit t % 32 of word t / 32 of a mask. Where that is clear, a logit becomes minus infinity, unless it is
+// NaN.
+struct MaskLogitsArgs {
+  const int32_t* mask_of_row = nullptr;  // for each row of logits, a row of `masks`, or kNone to leave it alone
+  Matrix<const uint32_t> masks;
+  Matrix<float> logits;
 };
 
 // The filtered distribution is exp((logit - max_logit) / temperature) / mass over logits of at least `min_logit`.

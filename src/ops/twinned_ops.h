@@ -48,6 +48,7 @@ class TwinnedOps : public Ops {
   void gqa_store(const GqaStoreArgs& args) override { call("gqa_store", &Ops::gqa_store, args); }
   void gqa_attend(const GqaAttendArgs& args) override { call("gqa_attend", &Ops::gqa_attend, args); }
   void adjust_logits(const AdjustLogitsArgs& args) override { call("adjust_logits", &Ops::adjust_logits, args); }
+  void mask_logits(const MaskLogitsArgs& args) override { call("mask_logits", &Ops::mask_logits, args); }
   void find_cutoffs(const FindCutoffsArgs& args) override { call("find_cutoffs", &Ops::find_cutoffs, args); }
   void draw(const DrawArgs& args) override { call("draw", &Ops::draw, args); }
   void score(const ScoreArgs& args) override { call("score", &Ops::score, args); }

@@ -24,8 +24,8 @@ std::vector<Case> sampling_cases(Scale scale) {
   }
   std::vector<Case> cases;
   for (const SamplingShape& shape : shapes) {
-    cases.insert(cases.end(), {adjust_logits_case(shape), find_cutoffs_case(shape), draw_case(shape, false),
-                               draw_case(shape, true), score_case(shape)});
+    cases.insert(cases.end(), {adjust_logits_case(shape), mask_logits_case(shape), find_cutoffs_case(shape),
+                               draw_case(shape, false), draw_case(shape, true), score_case(shape)});
   }
   return cases;
 }

@@ -38,6 +38,12 @@ void CpuOps::adjust_logits(const AdjustLogitsArgs& args) {
   });
 }
 
+void CpuOps::mask_logits(const MaskLogitsArgs& args) {
+  pool_.for_each(args.logits.rows, {.bytes = 8.0 * args.logits.rows * args.logits.cols}, [&](int32_t index) {
+    reference::mask_logits({args.mask_of_row + index, args.masks, args.logits.row_range(index, 1)});
+  });
+}
+
 void CpuOps::find_cutoffs(const FindCutoffsArgs& args) {
   note("find_cutoffs");
   for_each_row(pool_, args, [&](int32_t index, FindCutoffsArgs one) {

@@ -163,6 +163,23 @@ Case adjust_logits_case(const SamplingShape& shape) {
   return made;
 }
 
+Case mask_logits_case(const SamplingShape& shape) {
+  Case made = describe("mask_logits", shape, 2);
+  made.set_up = [shape](Fixture& fixture) -> Run {
+    constexpr int32_t kMasks = 3;
+    const Inputs inputs(fixture, shape);
+    const int32_t words = ceil_div(shape.vocabulary, 32);
+    std::vector<uint32_t> masks(static_cast<size_t>(kMasks) * words);
+    for (size_t i = 0; i < masks.size(); ++i) masks[i] = static_cast<uint32_t>(random_bits(2, i));
+    std::vector<int32_t> mask_of_row(shape.rows, kNone);
+    for (int32_t row = 0; row < inputs.real_rows; ++row) mask_of_row[row] = (row + 2) % (kMasks + 1) - 1;
+    const MaskLogitsArgs args{fixture.upload(mask_of_row), fixture.upload_matrix(masks, words),
+                              fixture.watch_with_margins("logits", inputs.logits)};
+    return [args](Ops& ops) { ops.mask_logits(args); };
+  };
+  return made;
+}
+
 Case find_cutoffs_case(const SamplingShape& shape) {
   Case made = describe("find_cutoffs", shape, 1);
   made.set_up = [shape](Fixture& fixture) -> Run {

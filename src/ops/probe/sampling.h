@@ -23,6 +23,7 @@ struct SamplingShape {
 
 // Sets its own penalties and biases, on sequences with proposals.
 Case adjust_logits_case(const SamplingShape& shape);
+Case mask_logits_case(const SamplingShape& shape);
 Case find_cutoffs_case(const SamplingShape& shape);
 // If `filtered`, the set-up finds cutoffs.
 Case draw_case(const SamplingShape& shape, bool filtered);

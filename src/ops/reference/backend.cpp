@@ -27,6 +27,7 @@ class ReferenceOps final : public Ops {
   void gqa_store(const GqaStoreArgs& args) override { reference::gqa_store(args); }
   void gqa_attend(const GqaAttendArgs& args) override { reference::gqa_attend(args); }
   void adjust_logits(const AdjustLogitsArgs& args) override { reference::adjust_logits(args); }
+  void mask_logits(const MaskLogitsArgs& args) override { reference::mask_logits(args); }
   void find_cutoffs(const FindCutoffsArgs& args) override { reference::find_cutoffs(args); }
   void draw(const DrawArgs& args) override { reference::draw(args); }
   void score(const ScoreArgs& args) override { reference::score(args); }

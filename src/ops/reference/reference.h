@@ -30,6 +30,7 @@ void gqa_store(const GqaStoreArgs& args);
 void gqa_attend(const GqaAttendArgs& args);
 
 void adjust_logits(const AdjustLogitsArgs& args);
+void mask_logits(const MaskLogitsArgs& args);
 void find_cutoffs(const FindCutoffsArgs& args);
 void draw(const DrawArgs& args);
 void score(const ScoreArgs& args);

@@ -104,6 +104,17 @@ void adjust_logits(const AdjustLogitsArgs& args) {
   }
 }
 
+void mask_logits(const MaskLogitsArgs& args) {
+  for (int32_t index = 0; index < args.logits.rows; ++index) {
+    if (args.mask_of_row[index] == kNone) continue;
+    const uint32_t* mask = args.masks.row(args.mask_of_row[index]);
+    for (TokenId token = 0; token < args.logits.cols; ++token) {
+      float& logit = args.logits.at(index, token);
+      if ((mask[token / 32] >> token % 32 & 1U) == 0 && !std::isnan(logit)) logit = -kInfinity;
+    }
+  }
+}
+
 void find_cutoffs(const FindCutoffsArgs& args) {
   for (int32_t index = 0; index < args.logits.rows; ++index) {
     const int32_t slot = args.rows.row(index).slot;

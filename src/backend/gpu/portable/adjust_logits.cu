@@ -76,12 +76,37 @@ __global__ void __launch_bounds__(kSliceThreads) adjust_kernel(const AdjustLogit
   });
 }
 
+__global__ void __launch_bounds__(kSliceThreads) mask_kernel(const MaskLogitsArgs args) {
+  begin_kernel();
+  const int32_t mask = args.mask_of_row[blockIdx.x];
+  if (mask == kNone) return;
+  for_own_slices(args.logits, [&](int index) {
+    Slice slice(args.logits, index);
+#pragma unroll
+    for (int i = 0; i < kThreadLogits; i += 4) {
+      const TokenId first = slice_token(index, i);
+      const uint32_t bits = args.masks.at(mask, min(first, args.logits.cols - 1) / 32) >> first % 32;
+#pragma unroll
+      for (int j = 0; j < 4; ++j) {
+        float& logit = slice.values[i + j];
+        if ((bits >> j & 1U) == 0 && logit > -INFINITY) logit = -INFINITY;  // NaN compares false
+      }
+    }
+    store_slice(slice, index, args.logits.cols, args.logits.row(blockIdx.x));
+  });
+}
+
 }  // namespace
 }  // namespace sampling
 
 void PortableOps::adjust_logits(const AdjustLogitsArgs& args) {
   note_kernel("adjust_logits", "portable slices");
   launch(gpu(), sampling::adjust_kernel, sampling::slice_launch(gpu(), args.logits), args);
+}
+
+void PortableOps::mask_logits(const MaskLogitsArgs& args) {
+  note_kernel("mask_logits", "portable slices");
+  launch(gpu(), sampling::mask_kernel, sampling::slice_launch(gpu(), args.logits), args);
 }
 
 }  // namespace moat::gpu

@@ -34,6 +34,7 @@ class PortableOps : public Ops {
   void gqa_attend(const GqaAttendArgs& args) override;
 
   void adjust_logits(const AdjustLogitsArgs& args) override;
+  void mask_logits(const MaskLogitsArgs& args) override;
   void find_cutoffs(const FindCutoffsArgs& args) override;
   void draw(const DrawArgs& args) override;
   void score(const ScoreArgs& args) override;
