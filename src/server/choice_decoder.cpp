@@ -1,5 +1,7 @@
 #include "server/choice_decoder.h"
 
+#include <utility>
+
 #include "text/utf8.h"
 
 namespace moat {
@@ -75,6 +77,9 @@ ChoiceDelta ChoiceDecoder::decode(Update update) {
 void ChoiceDecoder::route_parsed_events(ChoiceDelta& delta) {
   for (ReplyEvent& event : parsed_) {
     if (delta.finish) break;
+    // A character may take several tokens.
+    const int32_t new_tokens = tokens_ - std::exchange(tokens_at_last_event_, tokens_);
+    if (event.kind == Kind::kReasoning) delta.reasoning_tokens += new_tokens;
     if (event.kind == Kind::kContent) {
       route_content(std::move(event.text), delta);
       continue;
@@ -94,6 +99,7 @@ void ChoiceDecoder::route_parsed_events(ChoiceDelta& delta) {
 void ChoiceDecoder::route_content(std::string text, ChoiceDelta& delta) {
   if (tokens_ > job_.min_tokens) text = stops_.push(text);
   if (stops_.stopped()) {
+    delta.stop_string = stops_.matched();
     if (job_.keeps_stop_text) text += stops_.matched();
     delta.finish = natural_finish();
   }

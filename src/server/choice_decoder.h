@@ -31,6 +31,7 @@ class ChoiceDecoder {
   StopMatcher stops_;
   std::vector<ReplyEvent> parsed_;
   int32_t tokens_ = 0;
+  int32_t tokens_at_last_event_ = 0;
   int32_t completed_calls_ = 0;
 };
 

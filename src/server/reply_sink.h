@@ -21,7 +21,9 @@ struct ChoiceDelta {
   std::vector<TokenScore> scores;         // one for each token, if asked for
   std::vector<TokenScore> prompt_scores;  // the next ones, from the prompt's second token
   std::vector<ReplyEvent> events;         // a run of text of one kind is one event
+  int32_t reasoning_tokens = 0;           // the tokens behind its reasoning events
   std::optional<Finish> finish;
+  std::string stop_string;  // if one ended the choice
 };
 
 // A prompt counts once, however many choices it has.

@@ -111,17 +111,6 @@ void parse_messages(const JsonField& messages, Conversation& conversation, ToolN
   }
 }
 
-// OpenAI's levels that K3 lacks go to the nearest one.
-ThinkingEffort parse_effort(const JsonField& field) {
-  return field.one_of<ThinkingEffort>({{"none", ThinkingEffort::kOff},
-                                       {"minimal", ThinkingEffort::kLow},
-                                       {"low", ThinkingEffort::kLow},
-                                       {"medium", ThinkingEffort::kHigh},
-                                       {"high", ThinkingEffort::kHigh},
-                                       {"xhigh", ThinkingEffort::kMax},
-                                       {"max", ThinkingEffort::kMax}});
-}
-
 // Fields are read from the weakest to the strongest, so that all are checked and the strongest decides.
 ThinkingEffort parse_thinking(const JsonField& body) {
   const JsonField thinking = body["thinking"];
@@ -177,6 +166,16 @@ void parse_response_format(const JsonField& format, Conversation& conversation) 
 }
 
 }  // namespace
+
+ThinkingEffort parse_effort(const JsonField& field) {
+  return field.one_of<ThinkingEffort>({{"none", ThinkingEffort::kOff},
+                                       {"minimal", ThinkingEffort::kLow},
+                                       {"low", ThinkingEffort::kLow},
+                                       {"medium", ThinkingEffort::kHigh},
+                                       {"high", ThinkingEffort::kHigh},
+                                       {"xhigh", ThinkingEffort::kMax},
+                                       {"max", ThinkingEffort::kMax}});
+}
 
 Conversation parse_conversation(const nlohmann::json& body) {
   const JsonField root(body, "body");

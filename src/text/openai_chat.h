@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "text/conversation.h"
+#include "text/json_field.h"
 
 namespace moat {
 
@@ -15,5 +16,8 @@ inline constexpr std::array<std::string_view, 7> kConversationFields = {
 // `body` comes from parse_json. Throws an InputError whose message starts with the field's path and a space, as in
 // "messages[2].tool_call_id is required".
 Conversation parse_conversation(const nlohmann::json& body);
+
+// OpenAI's levels that K3 lacks go to the nearest one.
+ThinkingEffort parse_effort(const JsonField& field);
 
 }  // namespace moat

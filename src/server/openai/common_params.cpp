@@ -1,30 +1,19 @@
 #include "server/openai/common_params.h"
 
-#include <algorithm>
 #include <charconv>
 
-#include "server/api_error.h"
 #include "text/utf8.h"
 
 namespace moat::openai {
 namespace {
 
 constexpr int32_t kMaxChoicesPerPrompt = 128;
-constexpr size_t kMaxStopStrings = 256;
-constexpr size_t kMaxStopBytes = 1024;
 constexpr size_t kMaxStopTokens = 256;
-constexpr size_t kMaxSaltBytes = 1024;
 
 // These label a request, and could change no reply.
 constexpr std::string_view kLabels[] = {"user",         "metadata",         "safety_identifier",
                                         "service_tier", "prompt_cache_key", "prompt_cache_retention"};
 
-// Clients often send these with the value that asks for nothing.
-struct Unsupported {
-  std::string_view name;
-  std::string_view neutral_json;
-  std::string_view remedy;
-};
 constexpr Unsupported kUnsupported[] = {
     {"add_generation_prompt", "true", "to continue an assistant's message, give it \"partial\": true"},
     {"continue_final_message", "false", "give the last message \"partial\": true"},
@@ -41,19 +30,6 @@ constexpr Unsupported kUnsupported[] = {
     {"stream_reasoning", "true", "reasoning is always streamed"},
     {"include_reasoning", "true", "reasoning_effort \"none\" turns thinking off"},
 };
-
-Sampler read_sampler(Fields& body) {
-  const auto number = [&](std::string_view name, double fallback, double min, double max) {
-    return static_cast<float>(body.number(name, min, max).value_or(fallback));
-  };
-  return {.temperature = number("temperature", 1, 0, kMaxTemperature),
-          .top_k = body.saturated_integer("top_k", -1).value_or(0),
-          .top_p = number("top_p", 1, 0, 1),
-          .min_p = number("min_p", 0, 0, 1),
-          .repetition_penalty = number("repetition_penalty", 1, 0.01, 100),
-          .frequency_penalty = number("frequency_penalty", 0, -2, 2),
-          .presence_penalty = number("presence_penalty", 0, -2, 2)};
-}
 
 std::map<TokenId, float> read_biases(const JsonField& field, int32_t vocab_size) {
   std::map<TokenId, float> biases;
@@ -73,20 +49,10 @@ std::map<TokenId, float> read_biases(const JsonField& field, int32_t vocab_size)
   return biases;
 }
 
-std::string read_short_string(const JsonField& field, size_t max_bytes) {
-  const std::string& text = field.string();
-  require_size_at_most(field, max_bytes);
-  return text;
-}
-
 void read_stops(Fields& body, const ServedModel& model, Job& job) {
-  if (const JsonField stop = body.take("stop")) {
-    if (stop.is_array()) require_size_at_most(stop, kMaxStopStrings);
-    for (const JsonField& one : stop.is_array() ? stop.items() : std::vector{stop}) {
-      if (!one.string().empty()) job.stop_strings.push_back(read_short_string(one, kMaxStopBytes));
-    }
-    if (!job.stop_strings.empty() && !model.text.tokenizer) stop.fail("needs a tokenizer; use stop_token_ids");
-  }
+  const JsonField stop = body.take("stop");
+  job.stop_strings = read_stop_strings(stop);
+  if (!job.stop_strings.empty() && !model.text.tokenizer) stop.fail("needs a tokenizer; use stop_token_ids");
   if (const JsonField ids = body.take("stop_token_ids")) {
     job.stop_tokens = read_token_ids(ids, model.info().vocab_size);
     require_size_at_most(ids, kMaxStopTokens);
@@ -121,32 +87,16 @@ ReplyOptions read_reply_options(Fields& body, const ServedModel& model) {
 Call read_common_params(Fields& body, const ServedModel& model) {
   Call call{.reply = read_reply_options(body, model)};
   for (const std::string_view name : kLabels) body.take(name);
-  for (const auto& [name, neutral_json, remedy] : kUnsupported) {
-    if (!body.is_absent_or(name, neutral_json))
-      body.take(name).fail(fmt::format("can only be {}; {}", neutral_json, remedy));
-  }
+  refuse_unless_neutral(body, kUnsupported);
   accept_special_tokens_option(body);
 
   Job& job = call.job;
   job.choices_per_prompt = body.integer("n", 1, kMaxChoicesPerPrompt).value_or(1);
-  job.seed = body.bits64("seed");
-  job.sampler = read_sampler(body);
+  read_sampling(body, job);
   job.biases = read_biases(body.take("logit_bias"), model.info().vocab_size);
-  if (const JsonField salt = body.take("cache_salt")) job.cache_salt = read_short_string(salt, kMaxSaltBytes);
   job.spells_control_tokens = !body.boolean("skip_special_tokens").value_or(true);
   read_stops(body, model, job);
   return call;
-}
-
-std::string read_model_name(Fields& body, const ServedModel& model) {
-  std::string name = body.take("model").string_or_empty();
-  if (name.empty()) return model.names.front();
-  if (std::ranges::find(model.names, name) == model.names.end()) {
-    throw ApiError(404,
-                   fmt::format("The model {} is not served here; use '{}'", quoted_excerpt(name), model.names.front()),
-                   "model", "model_not_found");
-  }
-  return name;
 }
 
 }  // namespace moat::openai

@@ -30,20 +30,6 @@ void check_echo_size(const Job& job, const ServedModel& model) {
   }
 }
 
-// Moves the path that starts a field's error to where clients look for it.
-template <typename Result>
-Result read_body(std::string_view text, const ServedModel& model, Result (*read)(Fields&, const ServedModel&)) {
-  Fields body = Fields::parse(text, "body");
-  try {
-    return read(body, model);
-  } catch (const ApiError&) {
-    throw;
-  } catch (const InputError& error) {
-    const std::string message = error.what();
-    throw ApiError(400, message, message.substr(0, message.find(' ')));
-  }
-}
-
 const Tokenizer& tokenizer_for(const JsonField& field, const TextModel& text) {
   if (!text.tokenizer) field.fail("needs a tokenizer: " + text.why_no_tokenizer);
   return *text.tokenizer;
