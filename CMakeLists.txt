@@ -8,6 +8,7 @@ option(MOAT_WERROR "Treat compiler warnings as errors" OFF)
 set(MOAT_SANITIZE "" CACHE STRING "Sanitizers for a CPU build, as in address,undefined")
 
 include(cmake/compiler.cmake)
+include(cmake/sanitizers.cmake)
 include(cmake/targets.cmake)
 include(cmake/hip.cmake)
 include(cmake/cuda.cmake)
