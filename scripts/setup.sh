@@ -68,6 +68,27 @@ install_hip_toolchain() {
   micromamba create --quiet --yes --prefix "$libraries" --channel conda-forge --no-deps rocm-device-libs=6.4.3 >&2
 }
 
+# Structured output needs XGrammar. It is built once, into .cache, where every build folder finds it.
+install_xgrammar() {
+  local wanted=$root/scripts/xgrammar.txt prefix=$root/.cache/xgrammar work=$root/.cache/xgrammar-work
+  ! cmp -s "$wanted" "$prefix/xgrammar.txt" || return 0
+  install_packages python3-venv
+  say "Installing in .cache: XGrammar, from its source release"
+  rm -rf "$prefix" "$work"
+  # A configuration file in the build folder stands in for the one that asks for Python bindings. LTO would tie the
+  # library to one compiler. The steps are chained, since a caller that can do without it turns `set -e` off.
+  mkdir -p "$work/build" && touch "$work/build/config.cmake" &&
+    python3 -m venv "$work/venv" &&
+    "$work/venv/bin/python" -m pip download --quiet --disable-pip-version-check --no-deps -r "$wanted" -d "$work" &&
+    tar -xf "$work"/xgrammar-*.tar.gz -C "$work" --strip-components=1 &&
+    cmake -S "$work" -B "$work/build" -G Ninja -DXGRAMMAR_BUILD_PYTHON_BINDINGS=OFF -DCMAKE_BUILD_TYPE=None \
+      -DCMAKE_CXX_FLAGS='-O2 -DNDEBUG -fno-lto -w -DXGRAMMAR_LOG_CUSTOMIZE=1' \
+      -DCMAKE_INSTALL_PREFIX="$prefix" -DCMAKE_INSTALL_LIBDIR=lib >/dev/null &&
+    build .cache/xgrammar-work/build install &&
+    cp "$work/LICENSE" "$work/NOTICE" "$wanted" "$prefix" &&
+    rm -rf "$work"
+}
+
 # configure FOLDER [CMAKE_FLAG...]. Flags in MOAT_CMAKE_FLAGS come first.
 configure() {
   local user_flags
