@@ -82,15 +82,14 @@ void PrefixCache::withdraw_snapshot(const Prefix& prefix, int32_t tokens) {
   if (node.provisional) drop_snapshot(node);
 }
 
+int32_t PrefixCache::flush() {
+  const int32_t pages = cached_pages();
+  while (!idle_.empty()) evict_oldest_page();
+  return pages;
+}
+
 Lease PrefixCache::take_page() {
-  if (pages_.free_count() == 0 && !idle_.empty()) {
-    Node& leaf = idle_.front();
-    Node& parent = *leaf.parent;
-    drop_snapshot(leaf);
-    parent.children.erase(leaf.tokens);
-    idle_.pop_front();
-    if (parent.depth == 0) erase_if_unused(parent);
-  }
+  if (pages_.free_count() == 0 && !idle_.empty()) evict_oldest_page();
   return pages_.take();
 }
 
@@ -120,6 +119,15 @@ void PrefixCache::unpin(Node& tip) {
   Node* node = &tip;
   for (; --node->users == 0 && node->depth > 0; node = node->parent) idle_.splice(idle_.end(), pinned_, node->place);
   if (node->depth == 0) erase_if_unused(*node);
+}
+
+void PrefixCache::evict_oldest_page() {
+  Node& leaf = idle_.front();
+  Node& parent = *leaf.parent;
+  drop_snapshot(leaf);
+  parent.children.erase(leaf.tokens);
+  idle_.pop_front();
+  if (parent.depth == 0) erase_if_unused(parent);
 }
 
 void PrefixCache::erase_if_unused(const Node& root) {

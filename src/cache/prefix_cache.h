@@ -62,6 +62,8 @@ class PrefixCache {
   // Caches the state after the first `tokens` of the prefix. A provisional one can be withdrawn until it is hit.
   void add_snapshot(const Prefix& prefix, int32_t tokens, Lease state, bool provisional);
   void withdraw_snapshot(const Prefix& prefix, int32_t tokens);
+  // Evicts every page that no prefix pins, with its snapshot, and returns how many.
+  int32_t flush();
 
   // A free one, or else the least recently used that only the cache holds, or else an empty lease.
   Lease take_page();
@@ -96,6 +98,7 @@ class PrefixCache {
 
   void pin(Node& tip);
   void unpin(Node& tip);
+  void evict_oldest_page();
   void erase_if_unused(const Node& root);
   void keep_snapshot(Node& node);
   void drop_snapshot(Node& node);

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "base/log.h"
+#include "base/stall.h"
 #include "cluster/host_collectives.h"
 #include "cluster/messages.h"
 
@@ -18,9 +19,6 @@ constexpr Tag kSetUpTag = 0;
 constexpr Tag kEngineTag = 1;
 constexpr Tag kWatchdogTags = 2;
 constexpr Tag kFirstFreeTag = 4;
-
-// One layer of a large model's prefill can keep a CPU busy for minutes.
-constexpr double kCpuStepAllowance = 10;
 
 }  // namespace
 

@@ -18,7 +18,8 @@ Engine::Engine(Parts parts)
       scheduler_(std::move(parts.scheduler)),
       executor_(std::move(parts.executor)),
       most_in_flight_(parts.most_in_flight),
-      add_stats_(std::move(parts.add_stats)) {
+      add_stats_(std::move(parts.add_stats)),
+      stall_watch_(parts.stall_seconds, [this] { log_state(); }) {
   publish_stats();
   thread_ = std::jthread([this](const std::stop_token& stop) { loop(stop); });
 }
@@ -26,6 +27,7 @@ Engine::Engine(Parts parts)
 RequestId Engine::submit(Request request, Listener listener) {
   const std::lock_guard lock(mutex_);
   const RequestId id{++submitted_};
+  ledger_.add(id, request);
   arrivals_.push_back({id, std::move(request), std::move(listener)});
   orders_changed_.notify_one();
   return id;
@@ -37,18 +39,31 @@ void Engine::cancel(RequestId id) {
   orders_changed_.notify_one();
 }
 
+void Engine::flush_cache(std::function<void(int64_t freed_pages)> done) {
+  const std::lock_guard lock(mutex_);
+  flushes_.push_back(std::move(done));
+  orders_changed_.notify_one();
+}
+
 EngineStats Engine::stats() const {
   const std::lock_guard lock(mutex_);
-  return published_stats_;
+  EngineStats stats = published_stats_;
+  stats.stall = stall_watch_.stall();
+  return stats;
 }
 
 void Engine::loop(const std::stop_token& stop) {
   try {
-    while (take_orders(stop)) step();
+    while (take_orders(stop)) {
+      stall_watch_.begin_step();
+      step();
+      stall_watch_.end_step();
+    }
     while (executor_->poll(/*wait=*/true)) {
       // Memory must outlive the plans in flight.
     }
   } catch (const std::exception& error) {
+    stall_watch_.end_step();
     fail(error.what());
     while (take_orders(stop)) {
       // Each is answered with the failure.
@@ -60,16 +75,23 @@ bool Engine::take_orders(const std::stop_token& stop) {
   const bool has_failed = !stats_.failure.empty();
   std::vector<Arrival> arrivals;
   std::vector<RequestId> cancellations;
+  std::vector<std::function<void(int64_t)>> flushes;
   {
     std::unique_lock lock(mutex_);
     if (has_failed || !scheduler_.has_work()) {
       orders_changed_.wait_for(lock, stop, kIdleCheckPeriod,
-                               [&] { return !arrivals_.empty() || !cancellations_.empty(); });
+                               [&] { return !arrivals_.empty() || !cancellations_.empty() || !flushes_.empty(); });
     }
     arrivals.swap(arrivals_);
     cancellations.swap(cancellations_);
+    flushes.swap(flushes_);
   }
 
+  for (const auto& done : flushes) {
+    const int32_t freed_pages = has_failed ? 0 : scheduler_.flush_cache();
+    if (!has_failed) publish_stats();
+    done(freed_pages);
+  }
   for (Arrival& arrival : arrivals) {
     try {
       require(!has_failed, "the engine has failed");
@@ -77,11 +99,13 @@ bool Engine::take_orders(const std::stop_token& stop) {
       listeners_.emplace(arrival.id, std::move(arrival.listener));
     } catch (const InputError& error) {
       log::warning("refused a request: {}", error.what());
+      ledger_.erase(arrival.id);
       arrival.listener({.id = arrival.id, .finish = FinishReason::kEngineFailed});
     }
   }
   for (const RequestId id : cancellations) {
     if (listeners_.erase(id) > 0) scheduler_.cancel(id);
+    ledger_.erase(id);
   }
   return !stop.stop_requested();
 }
@@ -90,9 +114,9 @@ void Engine::step() {
   while (in_flight_.size() < most_in_flight_) {
     const std::optional<StepPlan> plan = scheduler_.next_plan();
     if (!plan) break;
+    in_flight_.push_back(summarize(*plan));
     publish_stats();  // on a CPU the step runs inside submit, and may be long
     executor_->submit(*plan);
-    in_flight_.push_back(plan->sequences.back().kind != SequenceKind::kPrefill);
   }
 
   std::vector<Update> updates;
@@ -101,16 +125,17 @@ void Engine::step() {
     executor_->poll(/*wait=*/false);  // throws if another rank has failed
   } else {
     const StepResult result = executor_->poll(/*wait=*/true).value();
-    if (in_flight_.front()) {
+    if (in_flight_.front().chunks == 0) {
       ++stats_.decode_steps;
       stats_.decode_seconds += result.seconds;
     }
-    in_flight_.pop_front();
+    in_flight_.erase(in_flight_.begin());
     updates = scheduler_.complete(result);
   }
 
   publish_stats();  // first, so that a client which has its reply finds it counted
   for (Update& update : updates) {
+    ledger_.note_update(update);
     const auto listener = listeners_.find(update.id);
     const bool is_last = update.finish.has_value();
     listener->second(std::move(update));
@@ -121,8 +146,18 @@ void Engine::step() {
 void Engine::publish_stats() {
   stats_.scheduler = scheduler_.stats();
   if (add_stats_) add_stats_(stats_);
+  ledger_.note_running(scheduler_.running());
   const std::lock_guard lock(mutex_);
   published_stats_ = stats_;
+  published_in_flight_ = in_flight_;
+}
+
+void Engine::log_state() const {
+  std::unique_lock lock(mutex_);
+  const SchedulerStats stats = published_stats_.scheduler;
+  const std::vector<PlanSummary> in_flight = published_in_flight_;
+  lock.unlock();
+  log_scheduler_state(stats, in_flight, ledger_.list());
 }
 
 void Engine::fail(const std::string& reason) {
@@ -132,8 +167,10 @@ void Engine::fail(const std::string& reason) {
     const std::lock_guard lock(mutex_);
     published_stats_.failure = reason;
   }
-  for (auto& [id, listener] : std::exchange(listeners_, {}))
+  for (auto& [id, listener] : std::exchange(listeners_, {})) {
+    ledger_.erase(id);
     listener({.id = id, .finish = FinishReason::kEngineFailed});
+  }
 }
 
 }  // namespace moat

@@ -1,12 +1,14 @@
 #pragma once
 
 #include <condition_variable>
-#include <deque>
 #include <mutex>
 #include <thread>
 #include <unordered_map>
 
+#include "base/stall.h"
 #include "engine/generator.h"
+#include "engine/request_ledger.h"
+#include "engine/stall_watch.h"
 #include "sched/scheduler.h"
 
 namespace moat {
@@ -19,6 +21,7 @@ class Engine final : public Generator {
     SchedulerConfig scheduler;
     std::unique_ptr<Executor> executor;
     int32_t most_in_flight = 1;
+    double stall_seconds = kDefaultStallSeconds;
     // Optional: adds what only the executor knows. Called on the engine's thread after each step.
     std::function<void(EngineStats&)> add_stats;
   };
@@ -29,6 +32,8 @@ class Engine final : public Generator {
   RequestId submit(Request request, Listener listener) override;
   void cancel(RequestId id) override;
   EngineStats stats() const override;
+  std::vector<RequestStatus> list_requests() const override { return ledger_.list(); }
+  void flush_cache(std::function<void(int64_t freed_pages)> done) override;
 
  private:
   struct Arrival {
@@ -42,6 +47,7 @@ class Engine final : public Generator {
   bool take_orders(const std::stop_token& stop);
   void step();
   void publish_stats();
+  void log_state() const;
   void fail(const std::string& reason);
 
   const ModelInfo model_;
@@ -51,7 +57,7 @@ class Engine final : public Generator {
   std::unique_ptr<Executor> executor_;
   size_t most_in_flight_;
   std::function<void(EngineStats&)> add_stats_;
-  std::deque<bool> in_flight_;  // for each plan, whether it has no prefill
+  std::vector<PlanSummary> in_flight_;
   std::unordered_map<RequestId, Listener> listeners_;
   EngineStats stats_;
 
@@ -60,7 +66,12 @@ class Engine final : public Generator {
   uint64_t submitted_ = 0;
   std::vector<Arrival> arrivals_;
   std::vector<RequestId> cancellations_;
+  std::vector<std::function<void(int64_t)>> flushes_;
   EngineStats published_stats_;
+  std::vector<PlanSummary> published_in_flight_;
+
+  RequestLedger ledger_;
+  StallWatch stall_watch_;
 
   std::jthread thread_;  // last, so that it stops before the rest is destroyed
 };

@@ -28,6 +28,18 @@ struct EngineStats {
   double distinct_experts = 0;
   double even_distinct_experts = 0;
   std::string failure;  // why the engine stopped; empty while it runs
+  std::string stall;    // empty unless a step is overdue; unlike a failure, that may pass
+};
+
+struct RequestStatus {
+  RequestId id{};
+  bool is_running = false;  // otherwise it waits, to start or to resume
+  int32_t prompt_tokens = 0;
+  int32_t max_tokens = 0;
+  int32_t computed_tokens = 0;  // of the prompt and the output, cached ones included
+  int32_t output_tokens = 0;
+  int32_t pages = 0;
+  double age_seconds = 0;
 };
 
 // What a front end sees of the engine. Any thread may call it, and no call waits for the model.
@@ -43,6 +55,10 @@ class Generator {
   // Does nothing if the request has ended.
   virtual void cancel(RequestId id) = 0;
   virtual EngineStats stats() const = 0;
+  // The unfinished ones, oldest first.
+  virtual std::vector<RequestStatus> list_requests() const = 0;
+  // Empties the prefix cache of all that no running request holds. `done` is called on the engine's thread.
+  virtual void flush_cache(std::function<void(int64_t freed_pages)> done) = 0;
 };
 
 }  // namespace moat

@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "base/stall.h"
 #include "ops/mla.h"
 
 namespace moat {
@@ -43,6 +44,7 @@ struct EngineOptions {
   bool prefix_cache = true;
   bool graphs = true;
   bool require_fast_kernels = false;  // refuses to start, where otherwise a slower kernel would stand in
+  double stall_seconds = kDefaultStallSeconds;
   SpeculationOptions speculation;
 };
 

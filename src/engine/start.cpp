@@ -94,7 +94,8 @@ std::unique_ptr<Generator> start_engine(const EngineOptions& options, Backend ba
                                 .device_name = device.name,
                                 .replaced_kernels = replaced_kernels},
                       .scheduler = scheduler_config(deployment, options, capacity, device),
-                      .most_in_flight = most_in_flight(placement, device)};
+                      .most_in_flight = most_in_flight(placement, device),
+                      .stall_seconds = options.stall_seconds * (device.is_gpu ? 1 : kCpuStepAllowance)};
   Ops& ops = *backend.ops;
   auto executor = std::make_unique<DeviceExecutor>(
       std::make_unique<Rank>(deployment, capacity, options, std::move(backend), cluster), parts.most_in_flight,

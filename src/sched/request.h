@@ -31,6 +31,7 @@ struct Update {
   std::vector<TokenScore> scores;         // one for each token, if asked for
   std::vector<TokenScore> prompt_scores;  // the next ones, from the prompt's second token; all precede any token
   int32_t cached_tokens = 0;              // of the prompt, when it was first admitted
+  double queue_seconds = 0;               // until then
   std::optional<FinishReason> finish;     // set in its last update
 };
 

@@ -248,4 +248,11 @@ SchedulerStats Scheduler::stats() const {
   return stats;
 }
 
+std::vector<RunProgress> Scheduler::running() const {
+  std::vector<RunProgress> runs;
+  runs.reserve(running_.size());
+  for (const auto& run : running_) runs.push_back({run->job().id, run->length(), run->page_count()});
+  return runs;
+}
+
 }  // namespace moat

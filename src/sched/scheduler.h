@@ -23,6 +23,8 @@ class Scheduler {
   void add(RequestId id, Request request);
   // The request gets no further update. Does nothing if it has ended.
   void cancel(RequestId id);
+  // Returns how many pages it freed.
+  int32_t flush_cache() { return cache_.flush(); }
 
   // Absent if nothing can run before a plan in flight comes back or a request is added.
   std::optional<StepPlan> next_plan();
@@ -32,6 +34,7 @@ class Scheduler {
   // Whether a request is unfinished or a plan is in flight.
   bool has_work() const;
   SchedulerStats stats() const;
+  std::vector<RunProgress> running() const;
 
  private:
   // A plan in flight, and its hold on all that it names.

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "ops/batch.h"
+#include "sched/request.h"
 
 namespace moat {
 
@@ -29,6 +29,12 @@ struct SchedulerStats {
   int64_t proposed_tokens = 0;
   int64_t accepted_tokens = 0;
   std::array<int64_t, kMaxProposals> accepted_by_position = {};
+};
+
+struct RunProgress {
+  RequestId id{};
+  int32_t computed_tokens = 0;
+  int32_t pages = 0;
 };
 
 }  // namespace moat

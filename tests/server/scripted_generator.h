@@ -34,6 +34,8 @@ class ScriptedGenerator final : public Generator {
   RequestId submit(Request request, Listener listener) override;
   void cancel(RequestId id) override;
   EngineStats stats() const override;
+  std::vector<RequestStatus> list_requests() const override { return {}; }
+  void flush_cache(std::function<void(int64_t)> done) override { done(0); }
 
   void set_stats(const EngineStats& stats);
   // Requests are numbered from 0 in order of arrival. These wait for what they ask about.

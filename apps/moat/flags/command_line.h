@@ -24,7 +24,7 @@ struct DeviceOptions {
 };
 
 struct RankOptions {
-  double stall_seconds = 30;
+  double stall_seconds = kDefaultStallSeconds;
   bool shares_gpus = false;
   bool uses_peer_memory = true;
 };
