@@ -24,6 +24,18 @@ class LocalSteps {
     wait_for_at_most(most_in_flight_ - 1);
     cluster_->note_steps(++queued_, ended_);
     executor_->submit(plan);
+    awaits_masks_ = plan.awaits_masks;
+  }
+
+  bool awaits_masks() const { return awaits_masks_; }
+  void apply_masks(const StepMasks& masks) {
+    awaits_masks_ = false;
+    executor_->apply_masks(masks);
+  }
+
+  void finish() {
+    if (awaits_masks_) apply_masks({});
+    wait_for_at_most(0);
   }
 
   // Reports the steps that have ended, and says whether there were any.
@@ -49,6 +61,7 @@ class LocalSteps {
   Report report_;
   int64_t queued_ = 0;
   int64_t ended_ = 0;
+  bool awaits_masks_ = false;
 };
 
 class Leader final : public Executor {
@@ -67,7 +80,7 @@ class Leader final : public Executor {
   ~Leader() override {
     try {
       send_to_all({});
-      steps_.wait_for_at_most(0);
+      steps_.finish();
     } catch (const std::exception& error) {
       log::debug("the other ranks cannot be stopped in order: {}", error.what());
     }
@@ -92,6 +105,18 @@ class Leader final : public Executor {
     results_.pop_front();
     --in_flight_;
     return result;
+  }
+
+  std::optional<ProposedTokens> poll_proposals(bool wait) override {
+    for (Backoff backoff;; backoff.pause()) {
+      steps_.collect();
+      if (auto proposals = local_->poll_proposals(/*wait=*/false); proposals || !wait) return proposals;
+    }
+  }
+
+  void apply_masks(const StepMasks& masks) override {
+    send_to_all(encode(masks));
+    steps_.apply_masks(masks);
   }
 
  private:
@@ -137,14 +162,18 @@ void follow_cluster(Cluster& cluster, const Placement& placement, Executor& loca
     const bool has_ended_one = steps.collect();
     const std::optional<Message> message = cluster.try_receive(0);
     if (message && message->empty()) break;
-    if (message) steps.submit(decode<StepPlan>(*message));
+    if (message && steps.awaits_masks()) {
+      steps.apply_masks(decode<StepMasks>(*message));
+    } else if (message) {
+      steps.submit(decode<StepPlan>(*message));
+    }
     if (message || has_ended_one) {
       backoff = {};
     } else {
       backoff.pause();
     }
   }
-  steps.wait_for_at_most(0);
+  steps.finish();
 }
 
 }  // namespace moat

@@ -1,11 +1,24 @@
 #include "engine/device_executor.h"
 
+#include <utility>
+
 #include "engine/plan_upload.h"
 
 namespace moat {
+namespace {
+
+bool has_reached(Event& event, bool wait) {
+  if (wait) event.wait();
+  return wait || event.reached();
+}
+
+}  // namespace
 
 DeviceExecutor::DeviceExecutor(std::unique_ptr<const Rank> rank, int32_t most_in_flight, bool uses_graphs)
-    : rank_(std::move(rank)) {
+    : rank_(std::move(rank)),
+      placed_{.arrived = rank_->device().make_event(),
+              .sequences = {rank_->device(), rank_->layout().capacity.slots},
+              .tokens = {rank_->device(), rank_->layout().capacity.max_stepping_rows()}} {
   Device& device = rank_->device();
   const Capacity& capacity = rank_->layout().capacity;
   const int64_t proposals = int64_t{capacity.slots} * kMaxProposals;
@@ -24,17 +37,66 @@ DeviceExecutor::DeviceExecutor(std::unique_ptr<const Rank> rank, int32_t most_in
 
 void DeviceExecutor::submit(const StepPlan& plan) {
   ensure(submitted_ - returned_ < std::ssize(frames_), "more than {} plans are in flight", frames_.size());
-  Frame& frame = frames_[submitted_++ % frames_.size()];
+  ensure(!awaiting_masks_, "a plan was submitted before the masks of the last");
   const std::vector<Sequence> sequences = place_sequences(plan);
   const StepShape shape = shape_of_plan(plan, sequences);
+  open_frame().started->record();
+  upload_slot_changes(*rank_, plan);
+  if (plan.draft_ahead != DraftAhead::kInsteadOfStep) run(plan, sequences, shape);
+  if (plan.awaits_masks) {
+    awaiting_masks_ = plan;
+  } else {
+    finish(plan, sequences, shape);
+  }
+}
+
+std::optional<ProposedTokens> DeviceExecutor::poll_proposals(bool wait) {
+  const StepPlan& plan = awaiting_masks_.value();
+  if (plan.runs_draft && !has_reached(*placed_.arrived, wait)) return std::nullopt;
+  const std::vector<Sequence> planned = place_sequences(plan);
+  const StepShape shape = shape_of_plan(plan, planned);
+  const std::vector<Sequence> sequences = plan.runs_draft ? placed_.sequences.values() : planned;
+  const std::vector<TokenId> tokens =
+      plan.runs_draft ? placed_.tokens.values() : known_tokens(plan, planned, shape.rows());
+  ProposedTokens proposals;
+  proposals.reserve(shape.stepping);
+  for (const Sequence& sequence : std::span(sequences).first(shape.stepping)) {
+    const auto rows = tokens.begin() + sequence.first_row;
+    proposals.emplace_back(rows + 1, rows + sequence.rows);
+  }
+  return proposals;
+}
+
+void DeviceExecutor::apply_masks(const StepMasks& masks) {
+  const StepPlan plan = std::exchange(awaiting_masks_, std::nullopt).value();
+  if (rank_->layout().placement.samples() && !masks.words.empty()) {
+    upload_masks(*rank_, masks);
+    run_masks(*rank_, static_cast<int32_t>(masks.mask_of_draw.size()));
+  }
+  const std::vector<Sequence> sequences = place_sequences(plan);
+  finish(plan, sequences, shape_of_plan(plan, sequences));
+}
+
+void DeviceExecutor::run(const StepPlan& plan, std::span<const Sequence> sequences, const StepShape& shape) {
+  const StepShape padded = replays(shape) ? graphs_->pad(shape) : shape;
+  upload_batch(*rank_, plan, sequences, padded);
+  if (plan.runs_draft) draft(sequences.first(shape.stepping), replays(shape));
+  if (plan.runs_draft && plan.awaits_masks) {
+    const BatchBuffers& batch = rank_->layout().step.target;
+    placed_.sequences.start(batch.sequences, shape.stepping);
+    placed_.tokens.start(batch.tokens, shape.stepping_rows);
+    placed_.arrived->record();
+  }
+  replays(shape) ? graphs_->replay_target(padded) : run_target(*rank_, shape);
+}
+
+void DeviceExecutor::finish(const StepPlan& plan, std::span<const Sequence> sequences, const StepShape& shape) {
+  Frame& frame = open_frame();
   const RankLayout& layout = rank_->layout();
-  const bool steps = plan.draft_ahead != DraftAhead::kInsteadOfStep;
-  const bool samples = steps && layout.placement.samples();
+  const bool samples = plan.draft_ahead != DraftAhead::kInsteadOfStep && layout.placement.samples();
   const bool drafts_ahead = plan.draft_ahead != DraftAhead::kNo && layout.draft;
 
-  frame.started->record();
-  upload_slot_changes(*rank_, plan);
-  if (steps) run(plan, sequences, shape);
+  if (samples) replays(shape) ? graphs_->replay_sampling(graphs_->pad(shape)) : run_sampling(*rank_, shape);
   const int32_t prompt_scores = samples ? score_prompts(plan, sequences) : 0;
   if (drafts_ahead) draft(std::span(sequences).first(shape.stepping), graphs_.has_value());
 
@@ -50,15 +112,7 @@ void DeviceExecutor::submit(const StepPlan& plan) {
   frame.next_confidence.start(next.confidence.data, drafts_ahead ? proposals : 0);
   if (census_ && shape.chunks.empty()) census_->sample(shape.stepping_rows);
   frame.ended->record();
-}
-
-void DeviceExecutor::run(const StepPlan& plan, std::span<const Sequence> sequences, const StepShape& shape) {
-  // A step with prefill runs for far longer than its launches take.
-  const bool replays = graphs_ && shape.chunks.empty();
-  const StepShape padded = replays ? graphs_->pad(shape) : shape;
-  upload_batch(*rank_, plan, sequences, padded);
-  if (plan.runs_draft) draft(sequences.first(shape.stepping), replays);
-  replays ? graphs_->replay_target(padded) : run_target(*rank_, shape);
+  ++submitted_;
 }
 
 void DeviceExecutor::draft(std::span<const Sequence> stepping, bool replays) {
@@ -83,11 +137,7 @@ int32_t DeviceExecutor::score_prompts(const StepPlan& plan, std::span<const Sequ
 std::optional<StepResult> DeviceExecutor::poll(bool wait) {
   if (returned_ == submitted_) return std::nullopt;
   const Frame& frame = frames_[returned_ % frames_.size()];
-  if (wait) {
-    frame.ended->wait();
-  } else if (!frame.ended->reached()) {
-    return std::nullopt;
-  }
+  if (!has_reached(*frame.ended, wait)) return std::nullopt;
   ++returned_;
   if (census_) census_->collect();
   StepResult result{frame.outcomes.values(),

@@ -14,6 +14,8 @@ class DeviceExecutor final : public Executor {
 
   void submit(const StepPlan& plan) override;
   std::optional<StepResult> poll(bool wait) override;
+  std::optional<ProposedTokens> poll_proposals(bool wait) override;
+  void apply_masks(const StepMasks& masks) override;
 
   const RoutingCensus& start_routing_census(const KimiConfig& model) { return census_.emplace(*rank_, model); }
 
@@ -30,7 +32,18 @@ class DeviceExecutor final : public Executor {
     Download<float> next_confidence;
   };
 
+  // How the device shared out the rows of a step that awaits masks, and the draft's proposals in them.
+  struct Placed {
+    std::unique_ptr<Event> arrived;
+    Download<Sequence> sequences;
+    Download<TokenId> tokens;
+  };
+
+  // A step with prefill runs for far longer than its launches take.
+  bool replays(const StepShape& shape) const { return graphs_ && shape.chunks.empty(); }
+  Frame& open_frame() { return frames_[submitted_ % frames_.size()]; }
   void run(const StepPlan& plan, std::span<const Sequence> sequences, const StepShape& shape);
+  void finish(const StepPlan& plan, std::span<const Sequence> sequences, const StepShape& shape);
   void draft(std::span<const Sequence> stepping, bool replays);
   int32_t score_prompts(const StepPlan& plan, std::span<const Sequence> sequences);
 
@@ -38,7 +51,9 @@ class DeviceExecutor final : public Executor {
   std::optional<StepGraphs> graphs_;
   std::optional<RoutingCensus> census_;
   std::vector<Frame> frames_;
-  int64_t submitted_ = 0;
+  Placed placed_;
+  std::optional<StepPlan> awaiting_masks_;
+  int64_t submitted_ = 0;  // in full, so without that one
   int64_t returned_ = 0;
 };
 

@@ -59,6 +59,7 @@ void Engine::loop(const std::stop_token& stop) {
       step();
       stall_watch_.end_step();
     }
+    if (owes_masks_) executor_->apply_masks({});
     while (executor_->poll(/*wait=*/true)) {
       // Memory must outlive the plans in flight.
     }
@@ -111,12 +112,13 @@ bool Engine::take_orders(const std::stop_token& stop) {
 }
 
 void Engine::step() {
-  while (in_flight_.size() < most_in_flight_) {
+  while (settle_masks() && in_flight_.size() < most_in_flight_) {
     const std::optional<StepPlan> plan = scheduler_.next_plan();
     if (!plan) break;
     in_flight_.push_back(summarize(*plan));
     publish_stats();  // on a CPU the step runs inside submit, and may be long
     executor_->submit(*plan);
+    owes_masks_ = plan->awaits_masks;
   }
 
   std::vector<Update> updates;
@@ -141,6 +143,14 @@ void Engine::step() {
     listener->second(std::move(update));
     if (is_last) listeners_.erase(listener);
   }
+}
+
+bool Engine::settle_masks() {
+  if (owes_masks_ && scheduler_.can_make_masks()) {
+    executor_->apply_masks(scheduler_.make_masks(executor_->poll_proposals(/*wait=*/true).value()));
+    owes_masks_ = false;
+  }
+  return !owes_masks_;
 }
 
 void Engine::publish_stats() {

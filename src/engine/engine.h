@@ -46,6 +46,8 @@ class Engine final : public Generator {
   // Waits for some if there is nothing else to do. False once the engine must stop.
   bool take_orders(const std::stop_token& stop);
   void step();
+  // False if the newest plan awaits masks that depend on a result yet to come.
+  bool settle_masks();
   void publish_stats();
   void log_state() const;
   void fail(const std::string& reason);
@@ -58,6 +60,7 @@ class Engine final : public Generator {
   size_t most_in_flight_;
   std::function<void(EngineStats&)> add_stats_;
   std::vector<PlanSummary> in_flight_;
+  bool owes_masks_ = false;
   std::unordered_map<RequestId, Listener> listeners_;
   EngineStats stats_;
 

@@ -13,8 +13,11 @@ template <typename T>
 auto fields_of(T& value) {
   using Plain = std::remove_const_t<T>;
   if constexpr (std::is_same_v<Plain, StepPlan>) {
-    auto& [sequences, stepping_rows, runs_draft, tokens, pages, setups, biases, draft_ahead] = value;
-    return std::tie(sequences, stepping_rows, runs_draft, tokens, pages, setups, biases, draft_ahead);
+    auto& [sequences, stepping_rows, runs_draft, tokens, pages, setups, biases, draft_ahead, awaits_masks] = value;
+    return std::tie(sequences, stepping_rows, runs_draft, tokens, pages, setups, biases, draft_ahead, awaits_masks);
+  } else if constexpr (std::is_same_v<Plain, StepMasks>) {
+    auto& [mask_of_draw, words] = value;
+    return std::tie(mask_of_draw, words);
   } else if constexpr (std::is_same_v<Plain, StepResult>) {
     auto& [outcomes, scores, prompt_scores, survival, seconds, next_proposals, next_confidence] = value;
     return std::tie(outcomes, scores, prompt_scores, survival, seconds, next_proposals, next_confidence);
@@ -76,9 +79,11 @@ T decode(const Message& message) {
 }
 
 template Message encode(const StepPlan&);
+template Message encode(const StepMasks&);
 template Message encode(const StepResult&);
 template Message encode(const Capacity&);
 template StepPlan decode(const Message&);
+template StepMasks decode(const Message&);
 template StepResult decode(const Message&);
 template Capacity decode(const Message&);
 

@@ -19,6 +19,8 @@ class PipelineExecutor final : public Executor {
 
   void submit(const StepPlan& plan) override;
   std::optional<StepResult> poll(bool wait) override;
+  std::optional<ProposedTokens> poll_proposals(bool wait) override { return stages_->poll_proposals(wait); }
+  void apply_masks(const StepMasks& masks) override { stages_->apply_masks(masks); }
 
  private:
   struct Slot {

@@ -2,6 +2,8 @@
 
 #include <numeric>
 
+#include "base/error.h"
+
 namespace moat {
 namespace {
 
@@ -18,8 +20,9 @@ void set_up_slot(const Rank& rank, const StepPlan& plan, const SlotSetup& setup)
   rank.upload<uint32_t>(slots.counts.row(setup.slot), counts);
 }
 
-// Those that the host knows. Outside a pipeline, the device fills in each stepping sequence's first, and a draft
-// model's proposals.
+}  // namespace
+
+// Outside a pipeline, the device fills in each stepping sequence's first, and a draft model's proposals.
 std::vector<TokenId> known_tokens(const StepPlan& plan, std::span<const Sequence> sequences, int32_t rows) {
   std::vector<TokenId> tokens(rows);
   for (size_t i = 0; i < sequences.size(); ++i) {
@@ -34,8 +37,6 @@ std::vector<TokenId> known_tokens(const StepPlan& plan, std::span<const Sequence
   }
   return tokens;
 }
-
-}  // namespace
 
 std::vector<Sequence> place_sequences(const StepPlan& plan) {
   std::vector<Sequence> sequences;
@@ -84,6 +85,14 @@ void upload_batch(const Rank& rank, const StepPlan& plan, std::span<const Sequen
     rank.upload<int32_t>(step.sampled_rows, sampled_rows);
   }
   if (plan.runs_draft) rank.upload<int32_t>(step.row_budget, {&plan.stepping_rows, 1});
+}
+
+void upload_masks(const Rank& rank, const StepMasks& masks) {
+  const StepBuffers& step = rank.layout().step;
+  ensure(std::ssize(masks.mask_of_draw) <= step.masks.rows && masks.words.size() % step.masks.cols == 0,
+         "{} words of masks for {} draws do not suit the model", masks.words.size(), masks.mask_of_draw.size());
+  rank.upload<int32_t>(step.mask_of_draw, masks.mask_of_draw);
+  rank.upload<uint32_t>(step.masks.data, masks.words);
 }
 
 void upload_draft_batch(const Rank& rank, std::span<const Sequence> stepping, int32_t padded_count) {

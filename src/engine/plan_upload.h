@@ -18,7 +18,12 @@ void upload_slot_changes(const Rank& rank, const StepPlan& plan);
 // Sequences and tokens, padded to `shape`.
 void upload_batch(const Rank& rank, const StepPlan& plan, std::span<const Sequence> sequences, const StepShape& shape);
 
-// A block of masks for each stepping sequence.
+void upload_masks(const Rank& rank, const StepMasks& masks);
+
+// What each row of the batch holds, as far as the host knows.
+std::vector<TokenId> known_tokens(const StepPlan& plan, std::span<const Sequence> sequences, int32_t rows);
+
+// A block of mask tokens for each stepping sequence.
 void upload_draft_batch(const Rank& rank, std::span<const Sequence> stepping, int32_t padded_count);
 
 }  // namespace moat

@@ -1,5 +1,6 @@
 #include "engine/rank_layout.h"
 
+#include "grammar/grammar.h"
 #include "model/moe.h"
 #include "ops/scratch.h"
 #include "sched/config.h"
@@ -50,6 +51,8 @@ StepBuffers make_step_buffers(const Deployment& deployment, const Capacity& capa
           .sampled_hidden = arena.matrix<Bf16>(sampled, deployment.model.hidden),
           .logits = logits(std::max({sampled, capacity.slots * block, kMinLogitRows})),
           .adjusted_logits = logits(sampled),
+          .mask_of_draw = arena.array<int32_t>(sampled),
+          .masks = arena.matrix<uint32_t>(sampled, mask_words(vocab_size)),
           .cutoffs = arena.array<Cutoff>(sampled),
           .draws = arena.array<TokenId>(sampled),
           .scores = arena.array<TokenScore>(sampled),

@@ -35,6 +35,8 @@ struct StepBuffers {
   Matrix<Bf16> sampled_hidden;
   Matrix<float> logits;
   Matrix<float> adjusted_logits;
+  int32_t* mask_of_draw;
+  Matrix<uint32_t> masks;
   Cutoff* cutoffs;
   TokenId* draws;
   TokenScore* scores;

@@ -35,7 +35,10 @@ StepGraphs::StepGraphs(const Rank& rank) : slots_(rank.layout().capacity.slots) 
 
   for (const int32_t rows : graph_row_counts(layout.capacity)) {
     const auto target = [&](bool verifies) {
-      return record(rank, [&rank, shape = shape_of(rows, verifies)] { run_target(rank, shape); });
+      const StepShape shape = shape_of(rows, verifies);
+      Halves halves{record(rank, [&rank, shape] { run_target(rank, shape); })};
+      if (layout.placement.samples()) halves.sampling = record(rank, [&rank, shape] { run_sampling(rank, shape); });
+      return halves;
     };
     if (rows <= slots_) decoding_[rows] = target(false);
     if (rows > 1 && layout.capacity.max_proposals > 0) verifying_[rows] = target(true);
@@ -44,13 +47,17 @@ StepGraphs::StepGraphs(const Rank& rank) : slots_(rank.layout().capacity.slots) 
 }
 
 StepShape StepGraphs::pad(const StepShape& shape) const {
-  return shape_of((shape.verifies ? verifying_ : decoding_).lower_bound(shape.stepping_rows)->first, shape.verifies);
+  return shape_of(by_rows(shape.verifies).lower_bound(shape.stepping_rows)->first, shape.verifies);
 }
 
 void StepGraphs::replay_draft(int32_t sequences) const { drafting_.lower_bound(sequences)->second->replay(); }
 
 void StepGraphs::replay_target(const StepShape& padded) const {
-  (padded.verifies ? verifying_ : decoding_).at(padded.stepping_rows)->replay();
+  by_rows(padded.verifies).at(padded.stepping_rows).target->replay();
+}
+
+void StepGraphs::replay_sampling(const StepShape& padded) const {
+  by_rows(padded.verifies).at(padded.stepping_rows).sampling->replay();
 }
 
 }  // namespace moat

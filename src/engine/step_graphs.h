@@ -10,7 +10,7 @@ namespace moat {
 std::vector<int32_t> graph_row_counts(const Capacity& capacity);
 
 // A graph for every step without prefill. The draft and the target have their own, so that their sizes add up instead
-// of multiplying.
+// of multiplying. So has sampling, so that masks can come before it and cost nothing in a step that has none.
 class StepGraphs {
  public:
   explicit StepGraphs(const Rank& rank);
@@ -22,16 +22,21 @@ class StepGraphs {
   // The buffers must hold padding up to the padded shape.
   void replay_draft(int32_t sequences) const;
   void replay_target(const StepShape& padded) const;
+  void replay_sampling(const StepShape& padded) const;
 
  private:
-  using GraphsBySize = std::map<int32_t, std::unique_ptr<Graph>>;
+  struct Halves {
+    std::unique_ptr<Graph> target;
+    std::unique_ptr<Graph> sampling;  // null in a stage that does not sample
+  };
 
+  const std::map<int32_t, Halves>& by_rows(bool verifies) const { return verifies ? verifying_ : decoding_; }
   StepShape shape_of(int32_t rows, bool verifies) const { return {std::min(rows, slots_), rows, verifies}; }
 
   int32_t slots_;
-  GraphsBySize drafting_;
-  GraphsBySize decoding_;
-  GraphsBySize verifying_;
+  std::map<int32_t, std::unique_ptr<Graph>> drafting_;
+  std::map<int32_t, Halves> decoding_;
+  std::map<int32_t, Halves> verifying_;
 };
 
 }  // namespace moat

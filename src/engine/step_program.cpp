@@ -3,7 +3,23 @@
 namespace moat {
 namespace {
 
-Batch begin_batch(const Rank& rank, const BatchBuffers& buffers, const StepShape& shape, int32_t max_sequence_rows) {
+Batch batch_of(const Rank& rank, const BatchBuffers& buffers, const StepShape& shape, int32_t max_sequence_rows) {
+  return {.row_count = shape.rows(),
+          .tokens = buffers.tokens,
+          .rows = buffers.rows,
+          .page_table = rank.layout().slots.page_table,
+          .stepping = {buffers.sequences, shape.stepping, max_sequence_rows},
+          .stepping_rows = shape.stepping_rows,
+          .chunks = shape.chunks};
+}
+
+Batch target_batch(const Rank& rank, const StepShape& shape) {
+  const RankLayout& layout = rank.layout();
+  return batch_of(rank, layout.step.target, shape,
+                  shape.verifies ? std::min(1 + layout.capacity.max_proposals, shape.stepping_rows) : 1);
+}
+
+void begin_step(const Rank& rank, const BatchBuffers& buffers, const StepShape& shape) {
   const SlotTables& slots = rank.layout().slots;
   rank.ops().begin_step({.sequences = buffers.sequences,
                          .sequence_count = shape.stepping + static_cast<int32_t>(shape.chunks.size()),
@@ -14,23 +30,11 @@ Batch begin_batch(const Rank& rank, const BatchBuffers& buffers, const StepShape
                          .tokens = buffers.tokens,
                          .rows = buffers.rows,
                          .row_count = shape.rows()});
-  return {.row_count = shape.rows(),
-          .tokens = buffers.tokens,
-          .rows = buffers.rows,
-          .page_table = slots.page_table,
-          .stepping = {buffers.sequences, shape.stepping, max_sequence_rows},
-          .stepping_rows = shape.stepping_rows,
-          .chunks = shape.chunks};
 }
 
-void sample(const Rank& rank, const LogitRows& rows, Matrix<const float> logits) {
-  const RankLayout& layout = rank.layout();
+LogitRows drawn_rows(const RankLayout& layout, const StepShape& shape) {
   const StepBuffers& step = layout.step;
-  const Matrix<float> adjusted = step.adjusted_logits.top(logits.rows);
-  rank.ops().adjust_logits({rows, logits, step.target.tokens, layout.slots.counts, layout.slots.biases, adjusted});
-  rank.ops().find_cutoffs({rows, adjusted, step.cutoffs});
-  rank.ops().draw({rows, adjusted, step.cutoffs, dense_matrix(step.draws, logits.rows, 1)});
-  rank.ops().score({rows, logits, step.draws, step.scores});
+  return {shape.chunks.empty() ? step.every_row : step.sampled_rows, step.target.rows, layout.slots.samplers};
 }
 
 }  // namespace
@@ -40,7 +44,9 @@ void run_draft(const Rank& rank, int32_t sequences) {
   const StepBuffers& step = layout.step;
   const DraftModel& draft = *layout.draft;
   const int32_t block = draft.config().block;
-  const Batch batch = begin_batch(rank, step.draft, {sequences, sequences * block}, block);
+  const StepShape shape{sequences, sequences * block};
+  begin_step(rank, step.draft, shape);
+  const Batch batch = batch_of(rank, step.draft, shape, block);
   draft.propose(rank.pass(batch), layout.model.vocabulary(), layout.slots.samplers, step.logits);
   if (layout.placement.is_pipelined()) return;
   const Proposals proposals = draft.proposals(sequences);
@@ -57,24 +63,37 @@ void run_draft(const Rank& rank, int32_t sequences) {
 void run_target(const Rank& rank, const StepShape& shape) {
   const RankLayout& layout = rank.layout();
   const StepBuffers& step = layout.step;
-  const int32_t max_sequence_rows =
-      shape.verifies ? std::min(1 + layout.capacity.max_proposals, shape.stepping_rows) : 1;
-  const Batch batch = begin_batch(rank, step.target, shape, max_sequence_rows);
+  begin_step(rank, step.target, shape);
+  const Batch batch = target_batch(rank, shape);
   const Pass pass = rank.pass(batch);
 
   layout.model.forward(pass);
   if (!layout.placement.samples()) return;
   Matrix<const Bf16> hidden = layout.model.output().top(batch.row_count);
-  LogitRows rows{step.every_row, batch.rows, layout.slots.samplers};
   if (!shape.chunks.empty()) {
     const Matrix<Bf16> sampled = step.sampled_hidden.top(shape.draws());
     rank.ops().gather_rows({.table = hidden, .ids = dense_matrix(step.sampled_rows, sampled.rows, 1), .out = sampled});
     hidden = sampled;
-    rows.batch_rows = step.sampled_rows;
   }
   const Matrix<float> logits = step.logits.top(hidden.rows);
   layout.model.vocabulary().logits(pass, hidden, logits);
-  sample(rank, rows, logits);
+  rank.ops().adjust_logits({drawn_rows(layout, shape), logits, step.target.tokens, layout.slots.counts,
+                            layout.slots.biases, step.adjusted_logits.top(logits.rows)});
+}
+
+void run_masks(const Rank& rank, int32_t draws) {
+  const StepBuffers& step = rank.layout().step;
+  rank.ops().mask_logits({step.mask_of_draw, step.masks, step.adjusted_logits.top(draws)});
+}
+
+void run_sampling(const Rank& rank, const StepShape& shape) {
+  const RankLayout& layout = rank.layout();
+  const StepBuffers& step = layout.step;
+  const LogitRows rows = drawn_rows(layout, shape);
+  const Matrix<const float> adjusted = step.adjusted_logits.top(shape.draws());
+  rank.ops().find_cutoffs({rows, adjusted, step.cutoffs});
+  rank.ops().draw({rows, adjusted, step.cutoffs, dense_matrix(step.draws, shape.draws(), 1)});
+  rank.ops().score({rows, step.logits.top(shape.draws()), step.draws, step.scores});
   rank.ops().finish_step({.sequences = step.target.sequences,
                           .sequence_count = shape.stepping + static_cast<int32_t>(shape.chunks.size()),
                           .stepping = shape.stepping,
@@ -87,7 +106,7 @@ void run_target(const Rank& rank, const StepShape& shape) {
                           .counts = layout.slots.counts,
                           .outcomes = step.outcomes});
   // Even when nothing is drafted, so that drafting can resume at any step.
-  if (layout.draft) layout.draft->take_context(pass, layout.model.taps());
+  if (layout.draft) layout.draft->take_context(rank.pass(target_batch(rank, shape)), layout.model.taps());
 }
 
 void score_prompt(const Rank& rank, int32_t first_row, int32_t first_score, int32_t count) {

@@ -19,10 +19,17 @@ struct StepShape {
 // Proposes for the first `sequences`, and shares the step's rows among them; a pipeline leaves that to the host.
 void run_draft(const Rank& rank, int32_t sequences);
 
-// The forward pass, sampling and acceptance.
+// The forward pass, up to the adjusted logits.
 void run_target(const Rank& rank, const StepShape& shape);
 
-// After run_target: scores StepBuffers::scored_tokens [first_score, first_score + count) by the rows from `first_row`.
+// In the stage that samples, after run_target: applies the masks in the rank's buffers to the first `draws`.
+void run_masks(const Rank& rank, int32_t draws);
+
+// In the stage that samples, after those: sampling and acceptance.
+void run_sampling(const Rank& rank, const StepShape& shape);
+
+// After run_sampling: scores StepBuffers::scored_tokens [first_score, first_score + count) by the rows from
+// `first_row`.
 void score_prompt(const Rank& rank, int32_t first_row, int32_t first_score, int32_t count);
 
 }  // namespace moat

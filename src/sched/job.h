@@ -18,6 +18,7 @@ struct Job {
   int32_t scored_rows = 0;
   int32_t cached_tokens = kNone;  // until it is first admitted
   PromptLookup lookup;
+  std::unique_ptr<Matcher> matcher;  // past its output so far; null without a grammar
 
   int32_t length() const { return static_cast<int32_t>(tokens.size()); }
   int32_t max_length() const { return prompt_tokens + request.max_tokens; }

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "grammar/grammar.h"
 #include "ops/sampling.h"
 
 namespace moat {
@@ -16,10 +18,11 @@ struct Request {
   // With the prompt, at most the context limit. It may be 0, to score or cache a prompt.
   int32_t max_tokens = 0;
   std::vector<TokenId> stop_tokens;
-  Sampler sampler;                // its bias_count is filled in from `biases`
-  std::vector<LogitBias> biases;  // at most kMaxLogitBiases
-  bool scores_prompt = false;     // needs sampler.top_logprobs
-  std::string cache_salt;         // prefixes are shared only among requests with the same one
+  Sampler sampler;                         // its bias_count is filled in from `biases`
+  std::vector<LogitBias> biases;           // at most kMaxLogitBiases
+  bool scores_prompt = false;              // needs sampler.top_logprobs
+  std::string cache_salt;                  // prefixes are shared only among requests with the same one
+  std::shared_ptr<const Grammar> grammar;  // optional
 };
 
 enum class FinishReason { kStopToken, kLength, kNonFinite, kEngineFailed };

@@ -182,6 +182,10 @@ void Run::emit(const Step& step, const Result& result, Update& update) {
   update.tokens.reserve(count);
   for (int32_t j = 0; j < count && !update.finish; ++j) {
     const TokenId token = result.outcome.tokens[j];
+    if (job_->matcher && !job_->matcher->accept(token)) {
+      update.finish = FinishReason::kNonFinite;  // as when a mask leaves no token
+      break;
+    }
     job_->tokens.push_back(token);
     update.tokens.push_back(token);
     if (step.planned.wants_scores) update.scores.push_back(result.scores[j]);

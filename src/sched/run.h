@@ -46,6 +46,8 @@ class Run {
   // The most tokens that a step planned now could add to the output.
   int32_t tokens_wanted() const { return job_->max_length() - job_->length() - draws_in_flight_; }
   bool awaits_draw() const { return draws_in_flight_ > 0; }
+  // Whether the host knows every token before those of its newest step.
+  bool is_known_up_to_last_draw() const { return draws_in_flight_ <= 1; }
 
   // False if the pool ran out first.
   bool grow_to(int32_t pages);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "sched/step_masks.h"
 
 namespace moat {
 namespace {
@@ -57,6 +58,7 @@ void Scheduler::add(RequestId id, Request request) {
   job->tokens.swap(job->request.prompt);
   job->prompt_tokens = job->length();
   job->max_pages = static_cast<int32_t>(max_pages);
+  if (job->request.grammar) job->matcher = job->request.grammar->start();
   arrivals_.emplace(id, job->arrival);
   admission_.enqueue(std::move(job));
 }
@@ -93,8 +95,30 @@ std::optional<StepPlan> Scheduler::next_plan() {
   for (const auto& entry : flight.entries) plan.sequences.push_back(entry.step.planned);
   plan.stepping_rows = flight.load.sequences + flight.load.proposals;
   plan.runs_draft = flight.load.runs_draft;
+  plan.awaits_masks = std::ranges::any_of(flight.entries, &Flight::Entry::needs_mask);
   flights_.push_back(std::move(flight));
   return plan;
+}
+
+bool Scheduler::can_make_masks() const {
+  return std::ranges::all_of(flights_.back().entries, [](const Flight::Entry& entry) {
+    return !entry.needs_mask() || entry.run->is_known_up_to_last_draw();
+  });
+}
+
+StepMasks Scheduler::make_masks(const ProposedTokens& proposals) {
+  const Flight& flight = flights_.back();
+  ensure(std::ssize(proposals) == flight.load.sequences, "{} sequences' proposals do not answer the newest plan",
+         proposals.size());
+  StepMasks masks;
+  for (size_t i = 0; i < flight.entries.size(); ++i) {
+    const auto own = i < proposals.size() ? std::span(proposals[i]) : std::span<const TokenId>();
+    const auto first_draw = static_cast<int32_t>(masks.mask_of_draw.size());
+    masks.mask_of_draw.resize(first_draw + 1 + own.size(), kNone);
+    const Flight::Entry& entry = flight.entries[i];
+    if (entry.needs_mask()) add_masks(*entry.run->job().matcher, own, first_draw, masks);
+  }
+  return masks;
 }
 
 // The runs that take a step now, with pages for its worst case.

@@ -28,6 +28,9 @@ class Scheduler {
 
   // Absent if nothing can run before a plan in flight comes back or a request is added.
   std::optional<StepPlan> next_plan();
+  // For the newest plan, if it awaits masks. They depend on the results of earlier plans with the same sequences.
+  bool can_make_masks() const;
+  StepMasks make_masks(const ProposedTokens& proposals);
   // Takes the result of the oldest plan in flight.
   std::vector<Update> complete(const StepResult& result);
 
@@ -42,6 +45,8 @@ class Scheduler {
     struct Entry {
       std::shared_ptr<Run> run;
       Run::Step step;
+
+      bool needs_mask() const { return step.planned.sequence.emits != 0 && !run->has_ended() && run->job().matcher; }
     };
     std::vector<Entry> entries;
     std::vector<Lease> replaced_pages;

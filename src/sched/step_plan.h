@@ -50,6 +50,17 @@ struct StepPlan {
   std::vector<SlotSetup> setups;
   std::vector<LogitBias> biases;
   DraftAhead draft_ahead = DraftAhead::kNo;
+  // The step stops before its draws until Executor::apply_masks, so that the host makes them during the forward pass.
+  bool awaits_masks = false;
+};
+
+// For each decode and verify sequence, those that the step verifies.
+using ProposedTokens = std::vector<std::vector<TokenId>>;
+
+// A step has a draw for each stepping row, and then one for each prefill chunk.
+struct StepMasks {
+  std::vector<int32_t> mask_of_draw;  // kNone where every token is allowed
+  std::vector<uint32_t> words;        // the masks, one after another; if there are none, no draw is masked
 };
 
 struct StepResult {
@@ -71,6 +82,11 @@ class Executor {
   virtual void submit(const StepPlan& plan) = 0;
   // The result of the oldest plan in flight, if it is ready or `wait` is set.
   virtual std::optional<StepResult> poll(bool wait) = 0;
+
+  // For a plan that awaits masks. Until it has them, no other may be submitted, and only earlier ones waited for.
+  // Its proposals, if they are ready or `wait` is set.
+  virtual std::optional<ProposedTokens> poll_proposals(bool wait) = 0;
+  virtual void apply_masks(const StepMasks& masks) = 0;
 };
 
 }  // namespace moat

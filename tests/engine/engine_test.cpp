@@ -11,14 +11,20 @@
 namespace moat {
 namespace {
 
-class BrokenExecutor final : public Executor {
+class MasklessExecutor : public Executor {
+ public:
+  std::optional<ProposedTokens> poll_proposals(bool /*wait*/) override { return std::nullopt; }
+  void apply_masks(const StepMasks& /*masks*/) override {}
+};
+
+class BrokenExecutor final : public MasklessExecutor {
  public:
   void submit(const StepPlan& /*plan*/) override { throw InternalError("the device fell off the bus"); }
   std::optional<StepResult> poll(bool /*wait*/) override { return std::nullopt; }
 };
 
 // Each step draws token 777, once the test lets it end.
-class HeldExecutor final : public Executor {
+class HeldExecutor final : public MasklessExecutor {
  public:
   explicit HeldExecutor(std::counting_semaphore<>& permits) : permits_(&permits) {}
   void submit(const StepPlan& plan) override { sequences_ = plan.sequences.size(); }

@@ -68,6 +68,22 @@ TEST_P(EachDrafter, PaddedBatchesAgreeWithPrefill) {
   }
 }
 
+TEST_P(EachDrafter, MasksBindTheirOwnRequestsAlone) {
+  const auto engine = start_engine(options(), make_gpu_like_backend());
+  const std::vector<Request> requests = {test::masked_request(90, 40, 1), text_request(70, 40, 2),
+                                         test::masked_request(230, 24, 3)};
+  const std::vector<Update> outputs = generate(*engine, requests);
+  EXPECT_GT(test::count_forced_tokens(requests[0], outputs[0]), 0);
+  EXPECT_GT(test::count_forced_tokens(requests[2], outputs[2]), 0);
+  for (size_t i = 0; i < outputs[1].tokens.size(); ++i) {
+    EXPECT_EQ(outputs[1].tokens[i], outputs[1].scores[i].top_tokens[0]);
+  }
+  EXPECT_LT(gap_to_prefill(*engine, requests[0], outputs[0]), kRoundingNats);
+  // The engine must be able to stop while a step awaits its masks.
+  engine->submit(test::masked_request(5, 900, 0), [](const Update& /*update*/) {});
+  generate(*engine, text_request(5, 3));
+}
+
 TEST_P(EachDrafter, AWarmPrefixAgreesWithAColdOne) {
   const auto engine = start_engine(options(), make_gpu_like_backend());
   const Request first = text_request(150, 4);

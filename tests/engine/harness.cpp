@@ -1,5 +1,6 @@
 #include "engine/harness.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <latch>
@@ -8,6 +9,7 @@
 #include "backend/cpu/backend.h"
 #include "base/error.h"
 #include "ops/reference/host_device.h"
+#include "support/scrambled_grammar.h"
 
 namespace moat::test {
 namespace {
@@ -115,6 +117,29 @@ Request sampled_request(int32_t prompt_tokens, int32_t max_tokens, int32_t excer
   request.sampler.temperature = 1;
   request.sampler.seed = excerpt;
   return request;
+}
+
+Request masked_request(int32_t prompt_tokens, int32_t max_tokens, int32_t excerpt) {
+  constexpr int32_t kNanoVocabulary = 512;
+  Request request = text_request(prompt_tokens, max_tokens, excerpt);
+  request.sampler.top_logprobs = kMaxTopLogprobs;
+  request.grammar = std::make_shared<ScrambledGrammar>(kNanoVocabulary);
+  return request;
+}
+
+int32_t count_forced_tokens(const Request& request, const Update& output) {
+  ensure(output.finish == FinishReason::kLength, "a masked request failed");
+  const std::unique_ptr<Matcher> matcher = request.grammar->start();
+  int32_t forced = 0;
+  for (size_t i = 0; i < output.tokens.size(); ++i) {
+    const auto& ranked = output.scores[i].top_tokens;
+    const TokenMask mask = matcher->next_mask();
+    const TokenId* best = std::ranges::find_if(ranked, [&](TokenId token) { return allows(mask, token); });
+    ensure(best != std::end(ranked) && *best == output.tokens[i], "token {} is not the best allowed", i);
+    matcher->accept(*best);
+    forced += *best != ranked[0] ? 1 : 0;
+  }
+  return forced;
 }
 
 }  // namespace moat::test

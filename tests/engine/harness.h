@@ -15,6 +15,11 @@ EngineOptions nano_options();
 Request text_request(int32_t prompt_tokens, int32_t max_tokens, int32_t excerpt = 0);
 Request sampled_request(int32_t prompt_tokens, int32_t max_tokens, int32_t excerpt);
 
+// Greedy, under a ScrambledGrammar.
+Request masked_request(int32_t prompt_tokens, int32_t max_tokens, int32_t excerpt);
+// How many of its tokens were not the model's favourite. Throws if any was not the best that the grammar allowed.
+int32_t count_forced_tokens(const Request& request, const Update& output);
+
 // Submits them together, and joins each one's updates.
 std::vector<Update> generate(Generator& engine, const std::vector<Request>& requests);
 inline Update generate(Generator& engine, const Request& request) { return generate(engine, std::vector{request})[0]; }

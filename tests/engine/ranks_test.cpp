@@ -48,6 +48,11 @@ TEST_P(Ranks, AgreeWithOneRankColdAndWarm) {
   }
   EXPECT_GE(outputs.back().cached_tokens, 192);
 
+  const std::vector<Request> masked = {test::masked_request(30, 20, 4), test::masked_request(40, 20, 5)};
+  const std::vector<Update> forced = generate(*engine, masked);
+  EXPECT_GT(test::count_forced_tokens(masked[0], forced[0]) + test::count_forced_tokens(masked[1], forced[1]), 0);
+  EXPECT_LT(gap_to_prefill(*alone, masked[0], forced[0]), kRoundingNats);
+
   if (GetParam().algorithm != SpeculativeAlgorithm::kDspark || GetParam().trims) return;
   // A draft that missed a tap would still give the right tokens, only slowly.
   const auto rounds = [](Generator& generator) {

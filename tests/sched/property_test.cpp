@@ -4,6 +4,7 @@
 #include <random>
 
 #include "sched/support/rig.h"
+#include "support/scrambled_grammar.h"
 
 namespace moat::fake {
 namespace {
@@ -89,6 +90,7 @@ class Scenario {
     if (one_in(2)) request.sampler.top_logprobs = 0;
     request.scores_prompt = request.sampler.top_logprobs != kNone && one_in(3);
     if (one_in(10)) request.cache_salt = "other";
+    if (one_in(4)) request.grammar = std::make_shared<test::ScrambledGrammar>(kVocabulary);
     return request;
   }
 

@@ -17,11 +17,34 @@ FakeExecutor::FakeExecutor(SchedulerConfig config, Behaviour behaviour)
 
 void FakeExecutor::submit(const StepPlan& plan) {
   check_shape(plan);
+  ensure(!awaits_masks(), "a plan came before the masks of the last");
   memory_.begin_plan(plans_, plans_ - in_flight());
   ++plans_;
   for (const SlotSetup& setup : plan.setups) set_up(setup, plan);
   for (const PageAssignment& assignment : plan.pages) memory_.assign(assignment);
+  if (!plan.awaits_masks) return run(plan);
 
+  awaiting_masks_ = plan;
+  proposals_.clear();
+  for (const int32_t rows : share_rows(plan)) {
+    proposals_.push_back(propose(plan, plan.sequences[proposals_.size()], rows - 1));
+  }
+}
+
+void FakeExecutor::apply_masks(const StepMasks& masks) {
+  masks_ = masks;
+  next_draw_ = 0;
+  run(awaiting_masks_.value());
+  ensure(next_draw_ == masks.mask_of_draw.size(), "there are more masks than draws");
+  awaiting_masks_.reset();
+}
+
+TokenMask FakeExecutor::take_mask() {
+  const int32_t mask = awaits_masks() ? masks_.mask_of_draw.at(next_draw_++) : kNone;
+  return mask == kNone ? TokenMask() : TokenMask(&masks_.words.at(mask), mask_words(kVocabulary));
+}
+
+void FakeExecutor::run(const StepPlan& plan) {
   StepResult result;
   StepLoad load = {.runs_draft = plan.runs_draft};
   double tokens = 0;
@@ -111,6 +134,13 @@ std::vector<TokenId> FakeExecutor::draft(int32_t slot, Content context, int32_t 
   return proposals;
 }
 
+std::vector<TokenId> FakeExecutor::propose(const StepPlan& plan, const PlannedSequence& planned, int32_t count) {
+  const int32_t slot = planned.sequence.slot;
+  if (plan.runs_draft) return draft(slot, memory_.peek(slot, slots_[slot].length), count);
+  const auto first = plan.tokens.begin() + planned.first_token;
+  return {first, first + count};
+}
+
 Content FakeExecutor::begin_sequence(int32_t slot, int32_t context) {
   const Content content = memory_.attend(slot, context, behaviour.checks_every_read);
   ensure(content.spoilt_by == kNone || content.spoilt_by == slots_[slot].occupant, "slot {} reads another's NaN", slot);
@@ -136,13 +166,11 @@ void FakeExecutor::run_step(const StepPlan& plan, const PlannedSequence& planned
     ensure(state == content, "the state of slot {} does not match its pages", sequence.slot);
   }
 
-  std::vector<TokenId> tokens = {slot.last_token};
+  std::vector<TokenId> tokens = awaits_masks() ? proposals_[result.outcomes.size()] : propose(plan, planned, rows - 1);
+  tokens.insert(tokens.begin(), slot.last_token);
   if (plan.runs_draft) {
-    std::ranges::copy(draft(sequence.slot, content, rows - 1), std::back_inserter(tokens));
     const auto& claimed = behaviour.claimed_survival.empty() ? behaviour.survival : behaviour.claimed_survival;
     result.survival.insert(result.survival.end(), claimed.begin(), claimed.begin() + config_.speculation.block);
-  } else {
-    std::copy_n(plan.tokens.begin() + planned.first_token, rows - 1, std::back_inserter(tokens));
   }
   if (luck() < behaviour.nan_chance) {
     content.spoilt_by = slot.occupant;
@@ -154,8 +182,9 @@ void FakeExecutor::run_step(const StepPlan& plan, const PlannedSequence& planned
     content = content.after(tokens[j]);
     memory_.write_entry(sequence.slot, slot.length + j, tokens[j], content);
     if (j == 0) commit(sequence, content);
+    const TokenMask mask = take_mask();
     if (j > outcome.token_count || tokens[j] != slot.last_token) continue;
-    outcome.tokens[outcome.token_count++] = slot.last_token = slot.drawer.draw(content.digest);
+    outcome.tokens[outcome.token_count++] = slot.last_token = slot.drawer.draw(content.digest, mask);
     slot.drawer.count(slot.last_token);
     result.scores.push_back({planned.wants_scores ? logprob(content.digest, slot.last_token) : 0});
   }
@@ -193,7 +222,7 @@ void FakeExecutor::run_chunk(const StepPlan& plan, const PlannedSequence& planne
     }
   }
   slot.length = content.tokens;
-  slot.last_token = slot.drawer.draw(content.digest);
+  slot.last_token = slot.drawer.draw(content.digest, take_mask());
   if (sequence.emits != 0) slot.drawer.count(slot.last_token);
   result.outcomes.push_back({.first_draw = static_cast<int32_t>(result.scores.size()),
                              .token_count = content.spoilt_by == kNone ? 1 : 0,

@@ -26,8 +26,11 @@ class FakeExecutor final : public Executor {
 
   void submit(const StepPlan& plan) override;
   std::optional<StepResult> poll(bool wait) override;
+  std::optional<ProposedTokens> poll_proposals(bool /*wait*/) override { return proposals_; }
+  void apply_masks(const StepMasks& masks) override;
 
-  int in_flight() const { return static_cast<int>(results_.size()); }
+  int in_flight() const { return static_cast<int>(results_.size()) + (awaits_masks() ? 1 : 0); }
+  bool awaits_masks() const { return awaiting_masks_.has_value(); }
   bool has_spoilt(uint64_t seed) const { return spoilt_seeds_.contains(seed); }
 
   Behaviour behaviour;
@@ -47,6 +50,9 @@ class FakeExecutor final : public Executor {
 
   void check_shape(const StepPlan& plan) const;
   void set_up(const SlotSetup& setup, const StepPlan& plan);
+  void run(const StepPlan& plan);
+  std::vector<TokenId> propose(const StepPlan& plan, const PlannedSequence& planned, int32_t count);
+  TokenMask take_mask();
   std::vector<int32_t> share_rows(const StepPlan& plan) const;
   std::vector<TokenId> draft(int32_t slot, Content context, int32_t count);
   Content begin_sequence(int32_t slot, int32_t context);
@@ -59,6 +65,11 @@ class FakeExecutor final : public Executor {
   Memory memory_;
   std::vector<Slot> slots_;
   std::deque<StepResult> results_;
+  // Of a plan that awaits masks, until it has run.
+  std::optional<StepPlan> awaiting_masks_;
+  ProposedTokens proposals_;
+  StepMasks masks_;
+  size_t next_draw_ = 0;
   std::set<uint64_t> spoilt_seeds_;
   int64_t plans_ = 0;
   int64_t occupants_ = 0;

@@ -36,7 +36,7 @@ void Memory::assign(const PageAssignment& assignment) {
 
 Content Memory::attend(int32_t slot, int32_t tokens, bool checks_all) {
   ensure(std::exchange(slot_uses_.at(slot).plan, plan_) != plan_, "slot {} is in a plan twice", slot);
-  if (!checks_all && tokens > 0) return entry(slot, tokens - 1, false).content;
+  if (!checks_all && tokens > 0) return peek(slot, tokens);
   Content expected = kEmptyContent;
   for (int32_t position = 0; position < tokens; ++position) {
     const auto& [token, content] = entry(slot, position, false);

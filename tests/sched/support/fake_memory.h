@@ -31,6 +31,8 @@ class Memory {
 
   // What the slot's first `tokens` cache entries end in. With `checks_all`, each must follow from the one before.
   Content attend(int32_t slot, int32_t tokens, bool checks_all);
+  // The same, unchecked, and without counting as the slot's turn in the plan.
+  Content peek(int32_t slot, int32_t tokens) { return entry(slot, tokens - 1, false).content; }
   void write_entry(int32_t slot, int32_t position, TokenId token, const Content& content);
   const Content& read_state(int32_t slot, int32_t state);
   void write_state(int32_t slot, int32_t state, const Content& content);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "support/scrambled_grammar.h"
+
 namespace moat::fake {
 
 Drawer::Drawer(const Sampler& sampler, std::span<const LogitBias> biases, std::span<const TokenId> prompt)
@@ -9,6 +11,12 @@ Drawer::Drawer(const Sampler& sampler, std::span<const LogitBias> biases, std::s
   for (const LogitBias& bias : biases) key_ = random_bits(key_, bias.token);
   if (!has_penalties_) return;
   for (const TokenId token : prompt) key_ += random_bits(1, token);
+}
+
+TokenId Drawer::draw(uint64_t digest, TokenMask mask) const {
+  auto token = static_cast<TokenId>(random_bits(digest, key_) % kVocabulary);
+  while (!test::allows(mask, token)) token = (token + 1) % kVocabulary;
+  return token;
 }
 
 bool Transcript::is_start_of(const Transcript& whole) const {
@@ -25,8 +33,10 @@ Transcript replay(const Request& request) {
     digest = take_in(digest, token);
   }
   Drawer drawer(request.sampler, request.biases, request.prompt);
+  const std::unique_ptr<Matcher> matcher = request.grammar ? request.grammar->start() : nullptr;
   while (std::ssize(transcript.tokens) < request.max_tokens && transcript.finish == FinishReason::kLength) {
-    const TokenId token = drawer.draw(digest);
+    const TokenId token = drawer.draw(digest, matcher ? matcher->next_mask() : TokenMask());
+    if (matcher) matcher->accept(token);
     transcript.tokens.push_back(token);
     if (request.sampler.top_logprobs != kNone) transcript.logprobs.push_back(logprob(digest, token));
     if (std::ranges::count(request.stop_tokens, token) > 0) transcript.finish = FinishReason::kStopToken;

@@ -22,7 +22,7 @@ class Drawer {
   Drawer(const Sampler& sampler, std::span<const LogitBias> biases, std::span<const TokenId> prompt);
 
   void count(TokenId output) { key_ += has_penalties_ ? scramble(output + 1) : 0; }
-  TokenId draw(uint64_t digest) const { return static_cast<TokenId>(random_bits(digest, key_) % kVocabulary); }
+  TokenId draw(uint64_t digest, TokenMask mask = {}) const;
 
  private:
   bool has_penalties_ = false;

@@ -53,8 +53,15 @@ void Rig::cancel(int client) {
   clients[client].is_cancelled = !clients[client].transcript.finish;
 }
 
+bool Rig::settle_masks() {
+  if (executor.awaits_masks() && scheduler.can_make_masks()) {
+    executor.apply_masks(scheduler.make_masks(executor.poll_proposals(true).value()));
+  }
+  return !executor.awaits_masks();
+}
+
 bool Rig::submit() {
-  if (executor.in_flight() == max_in_flight_) return false;
+  if (!settle_masks() || executor.in_flight() == max_in_flight_) return false;
   std::optional<StepPlan> plan = scheduler.next_plan();
   ensure(plan || executor.in_flight() > 0 || !scheduler.has_work(), "the scheduler is deadlocked");
   if (!plan) return false;
@@ -63,6 +70,7 @@ bool Rig::submit() {
 }
 
 void Rig::complete() {
+  settle_masks();
   const std::optional<StepResult> result = executor.poll(true);
   if (!result) return;
   for (const Update& update : scheduler.complete(*result)) {

@@ -48,6 +48,7 @@ class Rig {
   std::vector<StepPlan> plans;
 
  private:
+  bool settle_masks();
   void check_client(const Client& client) const;
 
   int max_in_flight_;
