@@ -8,22 +8,8 @@
 namespace moat {
 namespace {
 
-constexpr int32_t kMaxLayers = 4096;
-
-void check_architecture(const JsonFields& root) {
-  const std::string name = architecture_of(root);
-  require(name != "DSparkDraftModel", "{} describes a draft; pass it with --speculative-draft-model-path instead",
-          root.source());
-  require(name == "KimiK3ForConditionalGeneration" || name == "KimiLinearForCausalLM" || name == "kimi_k3" ||
-              name == "kimi_linear",
-          "{}: the architecture {} is not supported; moat serves KimiK3ForConditionalGeneration and "
-          "KimiLinearForCausalLM",
-          root.source(), name);
-}
-
 std::vector<AttentionKind> read_layers(const JsonFields& text, const JsonFields& linear) {
-  const int32_t count = text.count("num_hidden_layers");
-  if (count > kMaxLayers) text.refuse("num_hidden_layers", fmt::format("at most {}", kMaxLayers));
+  const int32_t count = read_layer_count(text);
   const std::vector<int64_t> kda = linear.naturals("kda_layers");
   const std::vector<int64_t> mla = linear.naturals("full_attn_layers");
   std::vector<AttentionKind> layers;
@@ -87,26 +73,20 @@ KimiConfig::Moe read_moe(const JsonFields& root, const JsonFields& text) {
   return moe;
 }
 
-std::vector<TokenId> read_eos_tokens(const std::vector<JsonFields>& sources, int32_t vocab_size) {
-  std::vector<TokenId> tokens;
-  for (const JsonFields& fields : sources) {
-    if (!fields.has("eos_token_id")) continue;
-    for (const int64_t id : fields.naturals("eos_token_id")) {
-      if (id >= vocab_size) fields.refuse("eos_token_id", "within the vocabulary");
-      if (std::ranges::count(tokens, id) == 0) tokens.push_back(static_cast<TokenId>(id));
-    }
-  }
-  return tokens;
-}
-
 }  // namespace
 
 int32_t KimiConfig::count_layers(AttentionKind kind) const {
   return static_cast<int32_t>(std::ranges::count(layers, kind));
 }
 
+bool is_kimi_architecture(const std::string& name) {
+  return name == "KimiK3ForConditionalGeneration" || name == "KimiLinearForCausalLM" || name == "kimi_k3" ||
+         name == "kimi_linear";
+}
+
 KimiConfig parse_kimi_config(const JsonFields& root) {
-  check_architecture(root);
+  const std::string name = architecture_of(root);
+  require(is_kimi_architecture(name), "{}: the architecture {} is not Kimi K3 or Kimi Linear", root.source(), name);
   const bool is_nested = root.has("text_config");
   const JsonFields text = is_nested ? root.object("text_config") : root;
   const JsonFields linear = text.object("linear_attn_config");
@@ -138,10 +118,8 @@ KimiConfig parse_kimi_config(const JsonFields& root) {
 KimiConfig read_kimi_config(const std::filesystem::path& folder) {
   const JsonFields root = read_config_file(folder);
   KimiConfig config = parse_kimi_config(root);
-  std::vector<JsonFields> eos_sources = {root, root.has("text_config") ? root.object("text_config") : root};
-  const std::filesystem::path generation = folder / "generation_config.json";
-  if (std::filesystem::exists(generation)) eos_sources.push_back(JsonFields::read(generation));
-  config.eos_tokens = read_eos_tokens(eos_sources, config.vocab_size);
+  const JsonFields text = root.has("text_config") ? root.object("text_config") : root;
+  config.eos_tokens = read_eos_tokens(folder, {root, text}, config.vocab_size);
   return config;
 }
 

@@ -33,17 +33,26 @@ Placement place_rank(const EngineOptions& options, int32_t layers, int32_t rank)
           .is_rehearsal = options.rehearse};
 }
 
+void refuse_kimi_options(const EngineOptions& options) {
+  require(options.speculation.algorithm != SpeculativeAlgorithm::kDspark,
+          "moat runs DSpark drafts only for Kimi models; use --speculative-algorithm NGRAM");
+  require(options.dcp_size == 1, "--dcp-size shares out an MLA cache, which this model lacks; use --tp-size alone");
+  require(options.cache_type == CacheType::kBf16,
+          "--kv-cache-dtype fp8_e4m3 applies only to an MLA cache, which this model lacks; leave it out");
+}
+
 }  // namespace
 
 Deployment read_deployment(const EngineOptions& options, int32_t rank) {
   const SpeculationOptions& speculation = options.speculation;
-  Deployment deployment{.model = read_kimi_config(options.model_path)};
+  Deployment deployment{.model = read_model_config(options.model_path)};
+  if (deployment.model.kimi() == nullptr) refuse_kimi_options(options);
   deployment.placement = place_rank(options, deployment.model.layer_count(), rank);
 
   if (speculation.algorithm == SpeculativeAlgorithm::kDspark) {
     require(!speculation.draft_path.empty(),
             "DSPARK needs a draft; give its folder with --speculative-draft-model-path");
-    deployment.draft = read_draft_config(speculation.draft_path, deployment.model);
+    deployment.draft = read_draft_config(speculation.draft_path, *deployment.model.kimi());
     if (options.rehearse) {
       require(deployment.placement.is_last_stage(),
               "the draft runs on the last stage, so rehearse it with --rehearse-stage {}", options.pp_size - 1);

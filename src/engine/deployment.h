@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "checkpoint/draft_config.h"
+#include "checkpoint/model_config.h"
 #include "engine/options.h"
 #include "model/placement.h"
 
@@ -10,7 +11,7 @@ namespace moat {
 
 // What one rank runs, whatever its device.
 struct Deployment {
-  KimiConfig model;
+  ModelConfig model;
   std::optional<DraftConfig> draft;
   int32_t max_proposals = 0;
   Placement placement;

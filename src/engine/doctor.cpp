@@ -20,21 +20,21 @@ constexpr int32_t kK3Ranks = 8;
 
 // The dimensions in the config.json of moonshotai/Kimi-K3, with one layer of each kind.
 Deployment k3_rank_shapes() {
-  return {.model = {.hidden = 7168,
-                    .vocab_size = 163840,
-                    .layers = {AttentionKind::kKda, AttentionKind::kMla},
-                    .layers_per_block = 1,
-                    .gate_cap = 4,
-                    .up_cap = 25,
-                    .kda = {.heads = 96, .decay_bound = -5, .has_full_rank_gate = true},
-                    .mla = {.heads = 96, .query_rank = 1536, .has_gate = true},
-                    .moe = {.experts = 896,
-                            .chosen = 16,
-                            .inner = 3072,
-                            .shared_inner = 6144,
-                            .latent = 3584,
-                            .renormalizes = true,
-                            .is_mxfp4 = true}},
+  return {.model = KimiConfig{.hidden = 7168,
+                              .vocab_size = 163840,
+                              .layers = {AttentionKind::kKda, AttentionKind::kMla},
+                              .layers_per_block = 1,
+                              .gate_cap = 4,
+                              .up_cap = 25,
+                              .kda = {.heads = 96, .decay_bound = -5, .has_full_rank_gate = true},
+                              .mla = {.heads = 96, .query_rank = 1536, .has_gate = true},
+                              .moe = {.experts = 896,
+                                      .chosen = 16,
+                                      .inner = 3072,
+                                      .shared_inner = 6144,
+                                      .latent = 3584,
+                                      .renormalizes = true,
+                                      .is_mxfp4 = true}},
           .placement = {.shard = {0, kK3Ranks}}};
 }
 

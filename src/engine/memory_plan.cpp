@@ -15,11 +15,13 @@ struct Defaults {
   int32_t prefill_rows;
   double memory_fraction;
   int64_t headroom_bytes;  // for graphs, libraries and the loader's staging
-  int64_t cache_tokens;    // unless one context needs more
+  int64_t cache_tokens;    // these two give way if one context needs more
+  int64_t cache_bytes;
 };
-constexpr Defaults kGpuDefaults{256, 8192, 0.94, 2 * kGiB, std::numeric_limits<int32_t>::max()};
+constexpr Defaults kGpuDefaults{
+    256, 8192, 0.94, 2 * kGiB, std::numeric_limits<int32_t>::max(), std::numeric_limits<int64_t>::max()};
 // Other programs share the host's memory.
-constexpr Defaults kCpuDefaults{32, 512, 0.8, 256 * kMiB, 256 * 1024};
+constexpr Defaults kCpuDefaults{32, 512, 0.8, 256 * kMiB, 256 * 1024, 2 * kGiB};
 
 constexpr int32_t kMaxSlots = 4096;
 constexpr int32_t kMaxPrefillRows = 65536;
@@ -37,7 +39,7 @@ int32_t context_in(int64_t pages) { return static_cast<int32_t>(pages * kPageTok
 
 // The least memory that meets the options.
 Capacity least_capacity(const Deployment& deployment, const EngineOptions& options, const Defaults& defaults) {
-  const int32_t model_context = deployment.model.max_context;
+  const int32_t model_context = deployment.model.max_context();
   Capacity capacity{.max_context = options.max_context.value_or(model_context),
                     .slots = options.max_running.value_or(defaults.slots),
                     .max_proposals = deployment.max_proposals,
@@ -96,8 +98,9 @@ std::string what_would_fit(const Deployment& deployment, const EngineOptions& op
 
 std::string MemoryUse::describe() const {
   const std::string draft = draft_weights > 0 ? fmt::format(", draft {}", format_bytes(draft_weights)) : "";
-  return fmt::format("weights {}{}, cache pages {}, recurrent states {}, workspace {}", format_bytes(weights), draft,
-                     format_bytes(pages), format_bytes(states), format_bytes(workspace));
+  const std::string recurrent = states > 0 ? fmt::format(", recurrent states {}", format_bytes(states)) : "";
+  return fmt::format("weights {}{}, cache pages {}{}, workspace {}", format_bytes(weights), draft, format_bytes(pages),
+                     recurrent, format_bytes(workspace));
 }
 
 MemoryUse measure_memory(const Deployment& deployment, const Capacity& capacity) {
@@ -149,11 +152,13 @@ Capacity fit_capacity(const Deployment& deployment, const EngineOptions& options
   if (!options.max_cache_tokens) {
     // Each state belongs to at most one context's worth of pages, so more could never be used.
     const int64_t context_pages = page_table_columns(capacity.max_context);
-    const int64_t useful =
-        std::clamp(defaults.cache_tokens / kPageTokens, context_pages, context_pages * capacity.states);
+    const int64_t usual = std::min(defaults.cache_tokens / kPageTokens, defaults.cache_bytes / page_bytes);
+    const int64_t useful = std::clamp(usual, context_pages, context_pages * capacity.states);
     capacity.pages = static_cast<int32_t>(std::min<int64_t>({capacity.pages + spare / page_bytes, useful, kMaxPages}));
   }
   capacity.max_context = std::min(capacity.max_context, context_in(capacity.pages));
+  // With no recurrent state, they only counted the contexts to keep. Any run of pages is then a prefix to reuse.
+  if (deployment.model.kimi() == nullptr) capacity.states = 0;
   return capacity;
 }
 

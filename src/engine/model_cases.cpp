@@ -1,6 +1,7 @@
 #include "engine/model_cases.h"
 
 #include <algorithm>
+#include <array>
 
 #include "model/moe.h"
 #include "ops/probe/experts.h"
@@ -19,6 +20,13 @@ using namespace probe;
 constexpr int32_t kPrefillRows = kMlaMaxAbsorbedRows + 32;
 constexpr int32_t kContext = 300;
 constexpr int32_t kSequences = 3;
+// A GPU changes to another kernel between these.
+constexpr std::array kProductRows = {12, 24, 48, 160, 400, 1600};
+// Long enough to be cut among blocks, with one row and with the widest verify step.
+constexpr int32_t kCutContext = 1100;
+constexpr std::array kSteppingRows = {1, 1 + kMaxProposals};
+constexpr int32_t kLoadRows = 4096;
+constexpr int32_t kLoadUsers = 32;
 
 void add_dense(const KimiConfig& model, int32_t ranks, std::vector<Case>& cases) {
   const int32_t hidden = model.hidden;
@@ -57,8 +65,8 @@ void add_experts(const KimiConfig& model, int32_t ranks, std::vector<Case>& case
                              experts_case(experts_shape(model, ranks, kPrefillRows, 2, 1))});
 }
 
-void add_attention(const Deployment& deployment, CacheType cache_type, std::vector<Case>& cases) {
-  const KimiConfig& model = deployment.model;
+void add_attention(const KimiConfig& model, const Deployment& deployment, CacheType cache_type,
+                   std::vector<Case>& cases) {
   const int32_t kda_heads = model.kda.heads / deployment.placement.shard.count;
   const int32_t mla_heads = model.mla.heads / deployment.placement.shard.count;
   const bool is_bounded = model.kda.decay_bound < 0;
@@ -80,63 +88,84 @@ void add_attention(const Deployment& deployment, CacheType cache_type, std::vect
 }
 
 void add_sampling(const Deployment& deployment, std::vector<Case>& cases) {
-  const SamplingShape sampling{8, deployment.model.vocab_size};
+  const SamplingShape sampling{8, deployment.model.vocab_size()};
   const StepShape step{kSequences, deployment.max_proposals, 1, 1};
   cases.insert(cases.end(), {adjust_logits_case(sampling), mask_logits_case(sampling), find_cutoffs_case(sampling),
                              draw_case(sampling, true), score_case(sampling), assign_pages_case(kSequences),
                              begin_step_case(step), finish_step_case(step)});
 }
 
+GqaShape gqa_shape(const DecoderConfig& config, int32_t ranks, BatchShape batch) {
+  return {config.heads / ranks, config.kv_heads / ranks, config.head_dim, std::move(batch)};
+}
+
 void add_draft(const DraftConfig& draft, int32_t ranks, std::vector<Case>& cases) {
-  const GqaShape shape{draft.heads / ranks, draft.kv_heads / ranks, draft.head_dim,
-                       uniform_batch(kSequences, kContext, draft.block)};
+  const GqaShape shape = gqa_shape(draft, ranks, uniform_batch(kSequences, kContext, draft.block));
   cases.insert(cases.end(), {gqa_store_case(shape, true), gqa_attend_case(shape, false),
                              place_proposals_case({kSequences, draft.block}, 0.5)});
 }
 
-std::vector<Case> forward_pass_cases(const Deployment& deployment, CacheType cache_type) {
-  std::vector<Case> cases;
-  add_dense(deployment.model, deployment.placement.shard.count, cases);
-  add_experts(deployment.model, deployment.placement.shard.count, cases);
-  add_attention(deployment, cache_type, cases);
-  if (deployment.draft) add_draft(*deployment.draft, deployment.placement.shard.count, cases);
-  return cases;
-}
-
-}  // namespace
-
-std::vector<Case> model_cases(const Deployment& deployment, CacheType cache_type) {
-  std::vector<Case> cases = forward_pass_cases(deployment, cache_type);
-  add_sampling(deployment, cases);
-  return cases;
-}
-
-std::vector<Case> start_up_cases(const Deployment& deployment, CacheType cache_type) {
-  const KimiConfig& model = deployment.model;
+std::vector<Case> forward_pass_cases(const KimiConfig& model, const Deployment& deployment, CacheType cache_type) {
   const int32_t ranks = deployment.placement.shard.count;
-  std::vector<Case> cases = forward_pass_cases(deployment, cache_type);
-  for (const int32_t rows : {12, 24, 48, 160, 400, 1600}) {
+  std::vector<Case> cases;
+  add_dense(model, ranks, cases);
+  add_experts(model, ranks, cases);
+  add_attention(model, deployment, cache_type, cases);
+  if (deployment.draft) add_draft(*deployment.draft, ranks, cases);
+  return cases;
+}
+
+std::vector<Case> forward_pass_cases(const DenseConfig& model, const Deployment& deployment, CacheType /*cache_type*/) {
+  const int32_t ranks = deployment.placement.shard.count;
+  const int32_t hidden = model.hidden;
+  const int32_t inner = model.inner / ranks;
+  // Random weights take longer to make than to multiply.
+  const auto product = [](int32_t rows, int32_t inputs, int32_t outputs, bool f32_out = false) {
+    constexpr int32_t kMostWeights = 1 << 25;
+    return linear_case({rows, inputs, std::min(outputs, round_up(kMostWeights / inputs, 64)), f32_out});
+  };
+  const GqaShape stepping = gqa_shape(model, ranks, uniform_batch(kSequences, kContext, 1 + deployment.max_proposals));
+  return {gather_rows_case(kSequences, hidden),
+          residual_case({1, hidden}),
+          residual_case({kPrefillRows, hidden}),
+          product(1, hidden, (model.heads + 2 * model.kv_heads) / ranks * model.head_dim),
+          product(kSequences, model.heads / ranks * model.head_dim, hidden),
+          product(1, hidden, 2 * inner),
+          product(kSequences, inner, hidden),
+          product(1, hidden, model.vocab_size / ranks, true),
+          product(kPrefillRows, hidden, model.head_dim),
+          glu_case(kPrefillRows, inner, kSilu),
+          gqa_store_case(stepping, model.has_head_norms),
+          gqa_attend_case(stepping),
+          gqa_attend_case(gqa_shape(model, ranks, uniform_batch(1, kContext, kPrefillRows)))};
+}
+
+void add_other_kernels(const KimiConfig& model, int32_t ranks, CacheType cache_type, std::vector<Case>& cases) {
+  for (const int32_t rows : kProductRows) {
     cases.push_back(linear_case({rows, model.kda.heads / ranks * kKdaDim, model.hidden}));
   }
   const int32_t shared_outputs = 2 * model.moe.shared_inner / ranks;
   cases.push_back(linears_case({{100, model.hidden, model.moe.experts, true}, {100, model.hidden, shared_outputs}}));
   for (const int32_t rows : {6, 24, 56}) cases.push_back(experts_case(experts_shape(model, ranks, rows, 2, 2)));
-  // Long enough to be cut among blocks, with one row and with the widest verify step.
-  for (const int32_t rows : {1, 1 + kMaxProposals}) {
-    const BatchShape batch = uniform_batch(2, 1100, rows);
+  for (const int32_t rows : kSteppingRows) {
+    const BatchShape batch = uniform_batch(2, kCutContext, rows);
     cases.push_back(mla_attend_case(batch, model.mla.heads / ranks, cache_type));
     cases.push_back(kda_step_case({model.kda.heads / ranks, batch, model.kda.decay_bound < 0}, rows - 1));
   }
   cases.push_back(mla_attend_slice_case({model.mla.heads / ranks, kContext, kPrefillRows, 256, model.mla.has_gate}));
-  return cases;
 }
 
-std::vector<Case> load_cases(const Deployment& deployment, CacheType cache_type) {
-  constexpr int32_t kRows = 4096;
-  constexpr int32_t kUsers = 32;
+void add_other_kernels(const DenseConfig& model, int32_t ranks, CacheType /*cache_type*/, std::vector<Case>& cases) {
+  for (const int32_t rows : kProductRows) {
+    cases.push_back(linear_case({rows, model.heads / ranks * model.head_dim, model.hidden}));
+  }
+  for (const int32_t rows : kSteppingRows) {
+    cases.push_back(gqa_attend_case(gqa_shape(model, ranks, uniform_batch(2, kCutContext, rows))));
+  }
+}
+
+std::vector<Case> heaviest_cases(const KimiConfig& model, int32_t ranks, CacheType cache_type) {
   constexpr int64_t kMostExpertBytes = 2 * kGiB;
-  const KimiConfig& model = deployment.model;
-  const int32_t ranks = deployment.placement.shard.count;
   const int32_t kda_heads = model.kda.heads / ranks;
   const int32_t mla_heads = model.mla.heads / ranks;
   const bool is_bounded = model.kda.decay_bound < 0;
@@ -144,14 +173,43 @@ std::vector<Case> load_cases(const Deployment& deployment, CacheType cache_type)
     const int64_t fitting = ceil_div(kMostExpertBytes * ranks, whole_expert_shape(model).bytes());
     return experts_case(experts_shape(model, ranks, rows, static_cast<int32_t>(fitting), model.moe.chosen));
   };
-  return {linear_case({kUsers, model.hidden, 4 * kda_heads * kKdaDim}),
-          linear_case({kRows, model.hidden, 4 * kda_heads * kKdaDim}),
-          experts(kUsers),
-          experts(kRows),
-          kda_step_case({kda_heads, uniform_batch(kUsers, kContext), is_bounded}),
-          kda_prefill_case({kda_heads, uniform_batch(1, 0, kRows), is_bounded}),
-          mla_attend_case(uniform_batch(kUsers, kRows), mla_heads, cache_type),
-          mla_attend_slice_case({mla_heads, 0, kRows, 0, model.mla.has_gate})};
+  return {linear_case({kLoadUsers, model.hidden, 4 * kda_heads * kKdaDim}),
+          linear_case({kLoadRows, model.hidden, 4 * kda_heads * kKdaDim}),
+          experts(kLoadUsers),
+          experts(kLoadRows),
+          kda_step_case({kda_heads, uniform_batch(kLoadUsers, kContext), is_bounded}),
+          kda_prefill_case({kda_heads, uniform_batch(1, 0, kLoadRows), is_bounded}),
+          mla_attend_case(uniform_batch(kLoadUsers, kLoadRows), mla_heads, cache_type),
+          mla_attend_slice_case({mla_heads, 0, kLoadRows, 0, model.mla.has_gate})};
+}
+
+std::vector<Case> heaviest_cases(const DenseConfig& model, int32_t ranks, CacheType /*cache_type*/) {
+  return {linear_case({kLoadUsers, model.hidden, 2 * model.inner / ranks}),
+          linear_case({kLoadRows, model.hidden, 2 * model.inner / ranks}),
+          gqa_attend_case(gqa_shape(model, ranks, uniform_batch(kLoadUsers, kLoadRows))),
+          gqa_attend_case(gqa_shape(model, ranks, uniform_batch(1, 0, kLoadRows)))};
+}
+
+}  // namespace
+
+std::vector<Case> model_cases(const Deployment& deployment, CacheType cache_type) {
+  std::vector<Case> cases =
+      deployment.model.visit([&](const auto& model) { return forward_pass_cases(model, deployment, cache_type); });
+  add_sampling(deployment, cases);
+  return cases;
+}
+
+std::vector<Case> start_up_cases(const Deployment& deployment, CacheType cache_type) {
+  return deployment.model.visit([&](const auto& model) {
+    std::vector<Case> cases = forward_pass_cases(model, deployment, cache_type);
+    add_other_kernels(model, deployment.placement.shard.count, cache_type, cases);
+    return cases;
+  });
+}
+
+std::vector<Case> load_cases(const Deployment& deployment, CacheType cache_type) {
+  return deployment.model.visit(
+      [&](const auto& model) { return heaviest_cases(model, deployment.placement.shard.count, cache_type); });
 }
 
 }  // namespace moat

@@ -34,8 +34,8 @@ Rank::Rank(const Deployment& deployment, const Capacity& capacity, const EngineO
     load(layout_.draft->tensors(), options.speculation.draft_path, is_dummy, backend_);
     layout_.draft->finish_loading(device());
   }
-  load(layout_.model.tensors(), options.model_path, is_dummy, backend_);
-  layout_.model.finish_loading(device());
+  load(layout_.model->tensors(), options.model_path, is_dummy, backend_);
+  layout_.model->finish_loading(device());
 
   std::vector<int32_t> every_row(capacity.max_rows());
   std::iota(every_row.begin(), every_row.end(), 0);

@@ -2,7 +2,7 @@
 
 #include "engine/deployment.h"
 #include "model/draft_model.h"
-#include "model/kimi_model.h"
+#include "model/model.h"
 
 namespace moat {
 
@@ -53,7 +53,7 @@ struct RankLayout {
 
   Placement placement;
   Capacity capacity;
-  KimiModel model;
+  std::unique_ptr<const Model> model;
   std::optional<DraftModel> draft;
   SlotTables slots;
   StepBuffers step;

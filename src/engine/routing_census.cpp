@@ -13,7 +13,7 @@ constexpr int32_t kLayerStride = 29;  // a prime, so that samples visit every de
 }  // namespace
 
 RoutingCensus::RoutingCensus(const Rank& rank, const KimiConfig& model)
-    : layers_(rank.layout().model.expert_choices()),
+    : layers_(rank.layout().model->expert_choices()),
       moe_(model.moe),
       choices_(rank.device(), int64_t{kLayersPerSample} * rank.layout().capacity.max_stepping_rows() * moe_.chosen),
       arrived_(rank.device().make_event()) {}

@@ -45,10 +45,11 @@ void log_plan(const Deployment& deployment, const EngineOptions& options, const 
     log::warning("the weights are random, and the text is meaningless");
   }
   log::info("memory on {}: {}", device.name, measure_memory(deployment, capacity).describe());
-  log::info("room for {} running requests, {} cached tokens and {} state snapshots; prefill chunks of {}",
-            capacity.slots, int64_t{capacity.pages} * kPageTokens, capacity.states - capacity.slots,
-            capacity.max_prefill_rows);
-  if (const int32_t wanted = options.max_context.value_or(deployment.model.max_context);
+  const std::string snapshots =
+      capacity.states > 0 ? fmt::format(" and {} state snapshots", capacity.states - capacity.slots) : "";
+  log::info("room for {} running requests, {} cached tokens{}; prefill chunks of {}", capacity.slots,
+            int64_t{capacity.pages} * kPageTokens, snapshots, capacity.max_prefill_rows);
+  if (const int32_t wanted = options.max_context.value_or(deployment.model.max_context());
       capacity.max_context < wanted) {
     log::warning("the context is limited to {} tokens instead of {}, because the cache holds no more",
                  capacity.max_context, wanted);
@@ -86,9 +87,9 @@ std::unique_ptr<Generator> start_engine(const EngineOptions& options, Backend ba
   const Capacity capacity = choose_capacity(deployment, options, device, cluster);
   log_plan(deployment, options, capacity, device);
 
-  Engine::Parts parts{.model = {.vocab_size = deployment.model.vocab_size,
+  Engine::Parts parts{.model = {.vocab_size = deployment.model.vocab_size(),
                                 .max_context = capacity.max_context,
-                                .eos_tokens = deployment.model.eos_tokens,
+                                .eos_tokens = deployment.model.eos_tokens(),
                                 .max_proposals = deployment.max_proposals,
                                 .is_rehearsal = placement.is_rehearsal,
                                 .device_name = device.name,
@@ -100,8 +101,8 @@ std::unique_ptr<Generator> start_engine(const EngineOptions& options, Backend ba
   auto executor = std::make_unique<DeviceExecutor>(
       std::make_unique<Rank>(deployment, capacity, options, std::move(backend), cluster), parts.most_in_flight,
       options.graphs && device.is_gpu);
-  if (placement.is_rehearsal) {
-    parts.add_stats = [&census = executor->start_routing_census(deployment.model)](EngineStats& stats) {
+  if (placement.is_rehearsal && deployment.model.kimi() != nullptr) {
+    parts.add_stats = [&census = executor->start_routing_census(*deployment.model.kimi())](EngineStats& stats) {
       stats.distinct_experts = census.distinct_experts();
       stats.even_distinct_experts = census.even_distinct_experts();
     };

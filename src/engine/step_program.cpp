@@ -47,7 +47,7 @@ void run_draft(const Rank& rank, int32_t sequences) {
   const StepShape shape{sequences, sequences * block};
   begin_step(rank, step.draft, shape);
   const Batch batch = batch_of(rank, step.draft, shape, block);
-  draft.propose(rank.pass(batch), layout.model.vocabulary(), layout.slots.samplers, step.logits);
+  draft.propose(rank.pass(batch), layout.model->vocabulary(), layout.slots.samplers, step.logits);
   if (layout.placement.is_pipelined()) return;
   const Proposals proposals = draft.proposals(sequences);
   rank.ops().place_proposals({.sequences = step.target.sequences,
@@ -67,16 +67,16 @@ void run_target(const Rank& rank, const StepShape& shape) {
   const Batch batch = target_batch(rank, shape);
   const Pass pass = rank.pass(batch);
 
-  layout.model.forward(pass);
+  layout.model->forward(pass);
   if (!layout.placement.samples()) return;
-  Matrix<const Bf16> hidden = layout.model.output().top(batch.row_count);
+  Matrix<const Bf16> hidden = layout.model->output().top(batch.row_count);
   if (!shape.chunks.empty()) {
     const Matrix<Bf16> sampled = step.sampled_hidden.top(shape.draws());
     rank.ops().gather_rows({.table = hidden, .ids = dense_matrix(step.sampled_rows, sampled.rows, 1), .out = sampled});
     hidden = sampled;
   }
   const Matrix<float> logits = step.logits.top(hidden.rows);
-  layout.model.vocabulary().logits(pass, hidden, logits);
+  layout.model->vocabulary().logits(pass, hidden, logits);
   rank.ops().adjust_logits({drawn_rows(layout, shape), logits, step.target.tokens, layout.slots.counts,
                             layout.slots.biases, step.adjusted_logits.top(logits.rows)});
 }
@@ -106,7 +106,7 @@ void run_sampling(const Rank& rank, const StepShape& shape) {
                           .counts = layout.slots.counts,
                           .outcomes = step.outcomes});
   // Even when nothing is drafted, so that drafting can resume at any step.
-  if (layout.draft) layout.draft->take_context(rank.pass(target_batch(rank, shape)), layout.model.taps());
+  if (layout.draft) layout.draft->take_context(rank.pass(target_batch(rank, shape)), layout.model->taps());
 }
 
 void score_prompt(const Rank& rank, int32_t first_row, int32_t first_score, int32_t count) {
@@ -114,8 +114,8 @@ void score_prompt(const Rank& rank, int32_t first_row, int32_t first_score, int3
   const StepBuffers& step = layout.step;
   for (int32_t done = 0; done < count; done += step.logits.rows) {
     const Matrix<float> logits = step.logits.top(std::min(step.logits.rows, count - done));
-    layout.model.vocabulary().logits(rank.pass({}), layout.model.output().row_range(first_row + done, logits.rows),
-                                     logits);
+    layout.model->vocabulary().logits(rank.pass({}), layout.model->output().row_range(first_row + done, logits.rows),
+                                      logits);
     rank.ops().score({.rows = {step.every_row + first_row + done, step.target.rows, layout.slots.samplers},
                       .logits = logits,
                       .tokens = step.scored_tokens + first_score + done,

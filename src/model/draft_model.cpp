@@ -1,47 +1,36 @@
 #include "model/draft_model.h"
 
-#include <utility>
-
-#include "base/error.h"
-#include "model/dense_mlp.h"
+#include <algorithm>
 
 namespace moat {
+namespace {
+
+// It runs its whole block even when fewer proposals are verified, because the rows see each other.
+Capacity with_whole_blocks(Capacity capacity, int32_t block) {
+  capacity.max_proposals = std::max(capacity.max_proposals, block - 1);
+  return capacity;
+}
+
+}  // namespace
 
 DraftModel::DraftModel(const DraftConfig& config, Shard shard, const Capacity& capacity, Arenas& arenas)
-    : config_(config), table_(shard, arenas.draft_weights) {
+    : config_(config),
+      table_(shard, arenas.draft_weights),
+      decoder_(config, Visibility::kWholeBlock, {0, config.layers, capacity.slots * config.block},
+               {"", with_whole_blocks(capacity, config.block), table_, arenas}) {
   const int32_t hidden = config.hidden;
   const int32_t rank = config.markov_rank;
   const auto tap_width = static_cast<int32_t>(config.tapped_layers.size()) * hidden;
-  // It runs its whole block even when fewer proposals are verified, because the rows see each other.
-  Capacity block_capacity = capacity;
-  block_capacity.max_proposals = std::max(capacity.max_proposals, config.block - 1);
 
   Arena& workspace = arenas.workspace;
   const int32_t block_rows = capacity.slots * config.block;
-  rope_frequencies_ = workspace.array<double>(config.head_dim / 2);
   rows_by_offset_ = workspace.matrix<int32_t>(config.block, capacity.slots);
-  sum_ = workspace.matrix<Bf16>(block_rows, hidden);
-  normed_ = workspace.matrix<Bf16>(block_capacity.max_rows(), hidden);
-  delta_ = workspace.matrix<Bf16>(block_rows, hidden);
   features_ = workspace.matrix<Bf16>(block_rows, hidden + rank);
   proposals_ = workspace.matrix<TokenId>(capacity.slots, config.block);
   confidence_ = workspace.matrix<float>(capacity.slots, config.block);
 
   context_weight_ = table_.matrix(linear_spec("fc", hidden, tap_width, Split::kRows));
   context_norm_ = table_.vector(norm_spec("hidden_norm", hidden));
-  const Rope rope{rope_frequencies_, config.rope_magnitude};
-  for (int32_t index = 0; index < config.layers; ++index) {
-    const std::string prefix = fmt::format("layers.{}.", index);
-    const auto site = [&](const char* name) { return SublayerSite{prefix + name, block_capacity, table_, arenas}; };
-    layers_.push_back({table_.vector(norm_spec(prefix + "input_layernorm", hidden)), workspace.overlay([&] {
-                         return std::make_unique<GqaAttention>(config, rope, site("self_attn."));
-                       }),
-                       table_.vector(norm_spec(prefix + "post_attention_layernorm", hidden)), workspace.overlay([&] {
-                         return std::make_unique<DenseMlp>(hidden, config.inner, Activation{}, site("mlp."));
-                       })});
-  }
-  workspace.end_overlays();
-
   final_norm_ = table_.vector(norm_spec("norm", hidden));
   markov_embedding_ = table_.matrix({"markov_head.markov_w1.weight", config.vocab_size, rank, Split::kNone, {-2, 2}});
   markov_weight_ = table_.matrix(linear_spec("markov_head.markov_w2", config.vocab_size, rank, Split::kNone));
@@ -51,7 +40,7 @@ DraftModel::DraftModel(const DraftConfig& config, Shard shard, const Capacity& c
 }
 
 void DraftModel::finish_loading(Device& device) {
-  device.upload(rope_frequencies_, std::as_bytes(std::span(config_.rope_frequencies)));
+  decoder_.finish_loading(device);
   std::vector<int32_t> rows;
   for (int32_t offset = 0; offset < config_.block; ++offset) {
     for (int32_t sequence = 0; sequence < rows_by_offset_.cols; ++sequence) {
@@ -67,37 +56,11 @@ void DraftModel::finish_loading(Device& device) {
 }
 
 void DraftModel::take_context(const Pass& pass, Matrix<const Bf16> taps) const {
-  const Matrix<Bf16> context = normed_.top(pass.batch.row_count);
+  const Matrix<Bf16> context = decoder_.normed().top(pass.batch.row_count);
   pass.ops.linear({.input = taps.top(context.rows), .weight = context_weight_, .out = pass.ranks.own_columns(context)});
   pass.ranks.all_gather(context);
   pass.ops.rms_norm({.input = context, .weight = context_norm_, .epsilon = config_.norm_epsilon, .out = context});
-  for (const Layer& layer : layers_) layer.attention->store_context(pass, context);
-}
-
-void DraftModel::run_block(const Pass& pass, const Vocabulary& vocabulary, Matrix<Bf16> out) const {
-  const Matrix<Bf16> normed = normed_.top(out.rows);
-  const Matrix<Bf16> delta = delta_.top(out.rows);
-  bool starts_sum = true;
-  const auto read = [&](const Bf16* norm, Matrix<Bf16> into) {
-    pass.ops.residual({.delta = delta,
-                       .sum = sum_.top(out.rows),
-                       .starts_sum = std::exchange(starts_sum, false),
-                       .norm = norm,
-                       .epsilon = config_.norm_epsilon,
-                       .out = into});
-  };
-  const auto run = [&](const Bf16* norm, const Sublayer& sublayer) {
-    read(norm, normed);
-    sublayer.run(pass, normed, delta);
-    pass.ranks.all_reduce(delta);
-  };
-
-  vocabulary.embed(pass, delta);
-  for (const Layer& layer : layers_) {
-    run(layer.attention_norm, *layer.attention);
-    run(layer.mlp_norm, *layer.mlp);
-  }
-  read(final_norm_, out);
+  decoder_.store_context(pass, context);
 }
 
 void DraftModel::propose(const Pass& pass, const Vocabulary& vocabulary, const Sampler* samplers,
@@ -106,7 +69,9 @@ void DraftModel::propose(const Pass& pass, const Vocabulary& vocabulary, const S
   const int32_t block = config_.block;
   const Matrix<Bf16> features = features_.top(batch.row_count);
   const Matrix<Bf16> hidden = features.column_range(0, config_.hidden);
-  run_block(pass, vocabulary, hidden);
+  vocabulary.embed(pass, decoder_.input(batch.row_count));
+  decoder_.run(pass);
+  decoder_.read(pass, final_norm_, hidden);
   vocabulary.logits(pass, hidden, logits.top(batch.row_count));
 
   // The Markov head biases each row by the token before it, so the draws go one after another.

@@ -1,8 +1,7 @@
 #pragma once
 
-#include <memory>
-
-#include "model/gqa_attention.h"
+#include "checkpoint/draft_config.h"
+#include "model/decoder.h"
 #include "model/vocabulary.h"
 
 namespace moat {
@@ -32,20 +31,11 @@ class DraftModel {
   Proposals proposals(int32_t sequences) const { return {proposals_.top(sequences), confidence_.top(sequences)}; }
 
  private:
-  struct Layer {
-    const Bf16* attention_norm = nullptr;
-    std::unique_ptr<GqaAttention> attention;
-    const Bf16* mlp_norm = nullptr;
-    std::unique_ptr<Sublayer> mlp;
-  };
-
-  void run_block(const Pass& pass, const Vocabulary& vocabulary, Matrix<Bf16> out) const;
-
   DraftConfig config_;
   TensorTable table_;
+  Decoder decoder_;
   Matrix<const Bf16> context_weight_;
   const Bf16* context_norm_;
-  std::vector<Layer> layers_;
   const Bf16* final_norm_;
   Matrix<const Bf16> markov_embedding_;
   Matrix<const Bf16> markov_weight_;
@@ -53,12 +43,8 @@ class DraftModel {
   const float* confidence_bias_on_device_;
   float confidence_bias_ = 0;
 
-  double* rope_frequencies_;
   Matrix<int32_t> rows_by_offset_;  // [offset in the block, sequence]: that row of the batch
 
-  Matrix<Bf16> sum_;
-  Matrix<Bf16> normed_;
-  Matrix<Bf16> delta_;
   Matrix<Bf16> features_;  // the last hidden state, then the Markov embedding of the token before
   Matrix<TokenId> proposals_;
   Matrix<float> confidence_;

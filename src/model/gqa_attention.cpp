@@ -2,16 +2,21 @@
 
 namespace moat {
 
-GqaAttention::GqaAttention(const DraftConfig& config, Rope rope, const SublayerSite& site)
-    : heads_(config.heads / site.table.shard().count), epsilon_(config.norm_epsilon), rope_(rope) {
+GqaAttention::GqaAttention(const DecoderConfig& config, Rope rope, Visibility visibility, const SublayerSite& site)
+    : heads_(config.heads / site.table.shard().count),
+      epsilon_(config.norm_epsilon),
+      rope_(rope),
+      visibility_(visibility) {
   TensorTable& table = site.table;
   const auto by_head = [&](const char* name, int32_t heads) {
     return site.linear(name, heads * config.head_dim, config.hidden, Split::kRows);
   };
   input_weight_ = table.stacked(
       {by_head("q_proj", config.heads), by_head("k_proj", config.kv_heads), by_head("v_proj", config.kv_heads)});
-  query_norm_ = table.vector(norm_spec(site.prefix + "q_norm", config.head_dim));
-  key_norm_ = table.vector(norm_spec(site.prefix + "k_norm", config.head_dim));
+  if (config.has_head_norms) {
+    query_norm_ = table.vector(norm_spec(site.prefix + "q_norm", config.head_dim));
+    key_norm_ = table.vector(norm_spec(site.prefix + "k_norm", config.head_dim));
+  }
   output_weight_ = table.matrix(site.output_linear("o_proj", config.hidden, config.heads * config.head_dim));
 
   cache_ = {.kv_heads = config.kv_heads / table.shard().count, .head_dim = config.head_dim};
@@ -39,15 +44,21 @@ void GqaAttention::run(const Pass& pass, Matrix<const Bf16> input, Matrix<Bf16> 
   const Matrix<Bf16> attended = attended_.top(input.rows);
   const Matrix<Bf16> query = projected.column_range(0, attended.cols);
   pass.ops.linear({.input = input, .weight = input_weight_, .out = projected});
-  // The block's own keys and values lie past the context, where the next verified rows overwrite them.
+  // The keys and values of rows that are not kept lie past the context, where the next rows overwrite them.
   store(pass, query, projected.column_range(query.cols, projected.cols - query.cols));
-  pass.ops.gqa_attend({.sequences = pass.batch.stepping,
-                       .heads = heads_,
-                       .causal = false,
-                       .query = query,
-                       .cache = cache_,
-                       .page_table = pass.batch.page_table,
-                       .out = attended});
+  const Batch& batch = pass.batch;
+  const auto attend = [&](Sequences sequences) {
+    pass.ops.gqa_attend({.sequences = sequences,
+                         .heads = heads_,
+                         .causal = visibility_ == Visibility::kCausal,
+                         .query = query,
+                         .cache = cache_,
+                         .page_table = batch.page_table,
+                         .out = attended});
+  };
+  // Apart, since a launch is shaped by the longest of its sequences.
+  if (batch.stepping.count > 0) attend(batch.stepping);
+  if (!batch.chunks.empty()) attend(batch.device_chunks(0, static_cast<int32_t>(batch.chunks.size())));
   pass.ops.linear({.input = attended, .weight = output_weight_, .out = out});
 }
 

@@ -1,14 +1,17 @@
 #pragma once
 
-#include "checkpoint/draft_config.h"
+#include "checkpoint/decoder_config.h"
 #include "model/sublayer.h"
 
 namespace moat {
 
-// A draft's attention: a block's rows see each other and a context that is made from the target's taps.
+// Which of its sequence's new rows a row sees: those up to itself, or, in a draft's block, all.
+enum class Visibility { kCausal, kWholeBlock };
+
+// Grouped-query attention with rotary positions.
 class GqaAttention final : public Sublayer {
  public:
-  GqaAttention(const DraftConfig& config, Rope rope, const SublayerSite& site);
+  GqaAttention(const DecoderConfig& config, Rope rope, Visibility visibility, const SublayerSite& site);
   void run(const Pass& pass, Matrix<const Bf16> input, Matrix<Bf16> out) const override;
 
   // Caches the keys and values of rows that will not themselves attend.
@@ -20,9 +23,10 @@ class GqaAttention final : public Sublayer {
   int32_t heads_;
   float epsilon_;
   Rope rope_;
+  Visibility visibility_;
   Matrix<const Bf16> input_weight_;  // q, k, v
-  const Bf16* query_norm_;
-  const Bf16* key_norm_;
+  const Bf16* query_norm_ = nullptr;
+  const Bf16* key_norm_ = nullptr;
   Matrix<const Bf16> output_weight_;
 
   GqaCache cache_;

@@ -5,31 +5,13 @@
 #include "model/kda_attention.h"
 #include "model/mla_attention.h"
 #include "model/moe.h"
+#include "model/stage_crossing.h"
 
 namespace moat {
 namespace {
 
 // Between two uses of one copy, a step reads over a gigabyte of other weights, so none is found in a cache.
 constexpr int32_t kRehearsedExpertCopies = 8;
-
-enum class Crossing { kReceive, kSend };
-
-// Every rank of a stage has the same values, so each sends only its share, and the next stage gathers them.
-void cross_stages(const Pass& pass, Crossing crossing, Matrix<Bf16> values, int64_t piece_values) {
-  const int64_t count = values.rows * values.stride;
-  for (int64_t first = 0; first < count; first += piece_values) {
-    const auto piece =
-        dense_matrix(values.data + first, 1, static_cast<int32_t>(std::min(piece_values, count - first)));
-    const Matrix<Bf16> own = pass.ranks.own_columns(piece);
-    const std::span<std::byte> bytes = std::as_writable_bytes(std::span(own.data, own.cols));
-    if (crossing == Crossing::kSend) {
-      pass.stages->send(bytes);
-    } else {
-      pass.stages->receive(bytes);
-      pass.ranks.all_gather(piece);
-    }
-  }
-}
 
 }  // namespace
 
@@ -38,7 +20,11 @@ KimiModel::KimiModel(const KimiConfig& config, const Placement& placement, const
     : placement_(placement),
       epsilon_(config.norm_epsilon),
       table_(placement.shard, arenas.weights),
-      vocabulary_(config, placement, !tapped_layers.empty(), table_) {
+      vocabulary_({.tensor_prefix = config.tensor_prefix,
+                   .tokens = config.vocab_size,
+                   .hidden = config.hidden,
+                   .has_draft = !tapped_layers.empty()},
+                  placement, table_) {
   Arena& workspace = arenas.workspace;
   const int32_t rows = capacity.max_rows();
   const int32_t hidden = config.hidden;

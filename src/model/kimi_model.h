@@ -3,33 +3,27 @@
 #include <memory>
 
 #include "checkpoint/kimi_config.h"
+#include "model/model.h"
 #include "model/striping.h"
 #include "model/sublayer.h"
-#include "model/vocabulary.h"
 
 namespace moat {
 
-// Kimi K3 and Kimi Linear, for one rank. Making one only lays out memory; its tensors() are loaded afterwards.
-class KimiModel {
+// Kimi K3 and Kimi Linear.
+class KimiModel final : public Model {
  public:
   // `tapped_layers` are those whose outputs a draft reads.
   KimiModel(const KimiConfig& config, const Placement& placement, const Capacity& capacity, Arenas& arenas,
             std::span<const int32_t> tapped_layers = {});
 
-  const TensorTable& tensors() const { return table_; }
-  const Vocabulary& vocabulary() const { return vocabulary_; }
-
-  void finish_loading(Device& device) const;
-
-  // Runs this stage's layers, from the tokens or from what the stage before sends.
-  void forward(const Pass& pass) const;
-
-  // After a pass: what the output head reads.
-  Matrix<const Bf16> output() const { return normed_; }
-  // After a pass: the residual mixtures that follow the tapped layers, side by side.
-  Matrix<const Bf16> taps() const { return taps_; }
-  // After a pass: the experts that each row chose, for each of this stage's layers that has them.
-  std::span<const Matrix<int32_t>> expert_choices() const { return choices_; }
+  const TensorTable& tensors() const override { return table_; }
+  const Vocabulary& vocabulary() const override { return vocabulary_; }
+  void finish_loading(Device& device) const override;
+  void forward(const Pass& pass) const override;
+  Matrix<const Bf16> output() const override { return normed_; }
+  // The residual mixtures that follow the tapped layers.
+  Matrix<const Bf16> taps() const override { return taps_; }
+  std::span<const Matrix<int32_t>> expert_choices() const override { return choices_; }
 
  private:
   // How a sublayer, or the head, reads the residual stream.

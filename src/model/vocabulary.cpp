@@ -2,15 +2,19 @@
 
 namespace moat {
 
-Vocabulary::Vocabulary(const KimiConfig& config, const Placement& placement, bool has_draft, TensorTable& table) {
-  if (placement.is_first_stage() || (placement.samples() && has_draft)) {
+Vocabulary::Vocabulary(const VocabularySpec& spec, const Placement& placement, TensorTable& table) {
+  const Shard shard = placement.shard;
+  if (placement.is_first_stage() || (placement.samples() && (spec.has_draft || spec.is_tied))) {
     const Split split = placement.is_rehearsal ? Split::kNone : Split::kRows;
-    embedding_ = table.matrix(
-        {config.tensor_prefix + "model.embed_tokens.weight", config.vocab_size, config.hidden, split, {-2, 2}});
-    first_embedded_token_ = placement.shard.rank * embedding_.rows;
+    embedding_ =
+        table.matrix({spec.tensor_prefix + "model.embed_tokens.weight", spec.tokens, spec.hidden, split, {-2, 2}});
+    first_embedded_token_ = shard.rank * embedding_.rows;
   }
   if (placement.samples()) {
-    head_ = table.matrix(linear_spec(config.tensor_prefix + "lm_head", config.vocab_size, config.hidden, Split::kRows));
+    // A rehearsed rank is the first of its stage, so its share of the whole embedding is also at the top.
+    head_ = spec.is_tied
+                ? embedding_.top(spec.tokens / shard.count)
+                : table.matrix(linear_spec(spec.tensor_prefix + "lm_head", spec.tokens, spec.hidden, Split::kRows));
   }
 }
 

@@ -1,17 +1,24 @@
 #pragma once
 
-#include "checkpoint/kimi_config.h"
 #include "model/pass.h"
 #include "model/placement.h"
 #include "model/tensor_table.h"
 
 namespace moat {
 
+struct VocabularySpec {
+  std::string tensor_prefix;
+  int32_t tokens = 0;
+  int32_t hidden = 0;
+  bool is_tied = false;  // the head is the embedding
+  bool has_draft = false;
+};
+
 // The embedding and the output head, which the ranks share out by token. A draft borrows its target's.
 class Vocabulary {
  public:
   // A stage holds only what it uses. A rehearsed rank holds the whole embedding, since no other supplies the rest.
-  Vocabulary(const KimiConfig& config, const Placement& placement, bool has_draft, TensorTable& table);
+  Vocabulary(const VocabularySpec& spec, const Placement& placement, TensorTable& table);
 
   void embed(const Pass& pass, Matrix<Bf16> out) const;
   // Every rank gets whole rows, so that each can sample for itself.

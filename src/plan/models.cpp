@@ -32,18 +32,19 @@ ModelShape kimi_k3() {
        .dense_inner = 33792,
        .moe = {.experts = 896, .chosen = 16, .inner = 3072, .shared_inner = 6144, .latent = 3584, .is_mxfp4 = true}});
   // RadixArk/Kimi-K3-DSpark.
-  shape.draft = {.hidden = 7168,
-                 .vocab_size = 163840,
-                 .layers = 5,
-                 .inner = 14336,
-                 .heads = 64,
-                 .kv_heads = 16,
-                 .head_dim = 64,
-                 .block = 7,
-                 .tapped_layers = {7, 23, 51, 67, 83},
-                 .markov_rank = 256,
-                 .confidence_reads_markov = true,
-                 .rope_frequencies = std::vector<double>(32)};
+  DraftConfig draft{{.hidden = 7168,
+                     .vocab_size = 163840,
+                     .layers = 5,
+                     .inner = 14336,
+                     .heads = 64,
+                     .kv_heads = 16,
+                     .head_dim = 64,
+                     .has_head_norms = true}};
+  draft.block = 7;
+  draft.tapped_layers = {7, 23, 51, 67, 83};
+  draft.markov_rank = 256;
+  draft.confidence_reads_markov = true;
+  shape.draft = std::move(draft);
   return shape;
 }
 

@@ -1,6 +1,7 @@
 #include <gmock/gmock.h>
 
 #include "checkpoint/draft_config.h"
+#include "checkpoint/model_config.h"
 #include "support/models.h"
 
 namespace moat {
@@ -69,7 +70,7 @@ TEST(KimiConfig, NamesTheFieldThatIsWrong) {
            {R"("eos_token_id": 258)", R"("eos_token_id": 512)", "within the vocabulary"},
            {"mxfp4-pack-quantized", "pack-quantized", "quantization_config.format"},
            {R"("situ")", R"("gelu")", "hidden_act"}}) {
-    EXPECT_THAT(error_after(test::kNanoPath, damage, read_kimi_config), HasSubstr(damage.message));
+    EXPECT_THAT(error_after(test::kNanoPath, damage, read_model_config), HasSubstr(damage.message));
   }
 }
 
@@ -82,10 +83,10 @@ TEST(KimiConfig, SaysWhatAFolderLacks) {
 TEST(DraftConfig, WorksOutYarn) {
   const DraftConfig draft = read_draft_config(test::kNanoDraftPath, read_kimi_config(test::kNanoPath));
   EXPECT_THAT(draft.tapped_layers, ElementsAre(1, 3, 4));
-  EXPECT_EQ(draft.rope_frequencies[0], 1);
-  EXPECT_NEAR(draft.rope_frequencies[21], 2.200361e-3, 1e-9);
-  EXPECT_NEAR(draft.rope_frequencies[31], 2.756799e-5, 1e-11);
-  EXPECT_FLOAT_EQ(draft.rope_magnitude, 1.2772589F);
+  EXPECT_EQ(draft.rope.frequencies[0], 1);
+  EXPECT_NEAR(draft.rope.frequencies[21], 2.200361e-3, 1e-9);
+  EXPECT_NEAR(draft.rope.frequencies[31], 2.756799e-5, 1e-11);
+  EXPECT_FLOAT_EQ(draft.rope.magnitude, 1.2772589F);
 }
 
 TEST(DraftConfig, RefusesADraftThatDoesNotMatch) {
@@ -98,7 +99,7 @@ TEST(DraftConfig, RefusesADraftThatDoesNotMatch) {
            {R"("mask_token_id": 496)", R"("mask_token_id": 512)", "mask_token_id"},
            {R"("mask_token_id": 496)", R"("mask_token_id": 496, "markov_head_type": "rnn")", "markov_head_type"},
            {"DSparkDraftModel", "K3DSparkModel", "architecture is K3DSparkModel"},
-           {R"("yarn")", R"("llama3")", "rope_type"}}) {
+           {R"("yarn")", R"("dynamic")", "rope_type"}}) {
     const auto read = [&](const std::filesystem::path& folder) { read_draft_config(folder, target); };
     EXPECT_THAT(error_after(test::kNanoDraftPath, damage, read), HasSubstr(damage.message));
   }

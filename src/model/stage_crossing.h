@@ -1,0 +1,12 @@
+#pragma once
+
+#include "model/pass.h"
+
+namespace moat {
+
+enum class Crossing { kReceive, kSend };
+
+// Carries a dense matrix from one stage of a pipeline to the next, `piece_values` at a time.
+void cross_stages(const Pass& pass, Crossing crossing, Matrix<Bf16> values, int64_t piece_values);
+
+}  // namespace moat
