@@ -17,6 +17,7 @@ std::vector<Case> dense_cases(Scale scale) {
         linear_case({2, 4104, 70}),
         linear_case({1, 40, 1100}),
         linear_case({13, 264, 150}),
+        linear_case({3, 576, 96, true}),
         linear_case({17, 64, 40}),
         linear_case({40, 72, 1}),
         linear_case({.rows = 70, .inputs = 40, .outputs = 35, .f32_out = true, .padding_rows = 5}),
@@ -81,6 +82,13 @@ std::vector<Case> dense_cases(Scale scale) {
     cases.push_back(linears_case({{rows, 7168, 896, true}, {rows, 7168, 448}, {rows, 7168, 1536}}));
     cases.push_back(glu_norm_linear_case({rows, 768, 3584, 448, 7168}));
   }
+  // SmolLM2-135M, whose width is not a multiple of 128, and the largest products of Qwen3-0.6B and Llama-3-8B.
+  for (const int32_t rows : {1, 24, 64, 300}) {
+    cases.insert(cases.end(), {linear_case({rows, 576, 960}), linear_case({rows, 576, 3072}),
+                               linear_case({rows, 1536, 576}), linear_case({rows, 576, 49152, true})});
+  }
+  cases.insert(cases.end(), {linear_case({5, 1024, 151936, true}), linear_case({5, 4096, 28672}),
+                             linear_case({40, 14336, 4096}), residual_case({300, 576}), glu_case(300, 14336, kSilu)});
   cases.push_back(linear_case({8, 7168, 20480, true}));
   cases.push_back(linear_case({8192, 1536, 2304}));
   cases.push_back(residual_case({.rows = 2048, .width = 7168, .blocks = 7}));

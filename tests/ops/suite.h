@@ -14,7 +14,7 @@ namespace moat::test {
 enum class Scale {
   kTiny,    // quick even on an emulator
   kMedium,  // many tiles and threads, and still quick for the reference
-  kFull,    // a rank of K3, checked against the CPU back end
+  kFull,    // real models' sizes, checked against the CPU back end
 };
 
 struct SuiteTarget {
