@@ -1,8 +1,9 @@
 """Real Llama weights, against what transformers gives."""
 
-import dense
 import pytest
 from harness import serving
+
+import dense
 
 GOLDEN = dense.read_golden("smollm2-135m-instruct")
 
