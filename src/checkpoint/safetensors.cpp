@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/numbers.h"
 #include "checkpoint/json_fields.h"
+#include "checkpoint/shard_index.h"
 
 namespace moat {
 namespace {
@@ -57,8 +58,8 @@ StoredTensor parse_tensor(const JsonFields& entry, const std::string& name, std:
 }
 
 std::set<fs::path> shard_paths(const fs::path& folder) {
-  const fs::path index = folder / "model.safetensors.index.json";
-  const fs::path single = folder / "model.safetensors";
+  const fs::path index = folder / kShardIndexFile;
+  const fs::path single = folder / kSingleShardFile;
   if (!fs::exists(index)) {
     require(fs::exists(single),
             "{} has neither model.safetensors nor model.safetensors.index.json; download the weights, or pass "
@@ -66,14 +67,8 @@ std::set<fs::path> shard_paths(const fs::path& folder) {
             folder.string());
     return {single};
   }
-  const JsonFields weight_map = JsonFields::read(index).object("weight_map");
-  std::set<std::string> names;
-  for (const std::string& tensor : weight_map.keys()) names.insert(weight_map.text(tensor));
-
   std::set<fs::path> paths;
-  for (const std::string& name : names) {
-    require(fs::path(name).filename() == name, "{} names the shard {}, which is outside its folder", index.string(),
-            name);
+  for (const std::string& name : read_shard_names(index)) {
     require(fs::exists(folder / name), "the shard {} is missing, though {} lists it; download it",
             (folder / name).string(), index.filename().string());
     paths.insert(folder / name);
