@@ -42,11 +42,12 @@ install_build_packages() {
   # Debian 12's default Boost is older than moat needs.
   if grep -qsx 'VERSION_CODENAME=bookworm' /etc/os-release; then boost=libboost1.81-dev; fi
   install_packages g++ cmake ninja-build "$boost" nlohmann-json3-dev libcli11-dev libfmt-dev libspdlog-dev libhwy-dev \
-    libpcre2-dev libcurl4-openssl-dev prometheus-cpp-dev libopenmpi-dev openmpi-bin "$@"
+    libpcre2-dev libcurl4-openssl-dev prometheus-cpp-dev libopenmpi-dev openmpi-bin libssl-dev libyaml-dev \
+    ca-certificates "$@"
 }
 
 install_test_tools() {
-  install_build_packages libgtest-dev libgmock-dev librapidcheck-dev python3-venv iproute2
+  install_build_packages libgtest-dev libgmock-dev librapidcheck-dev python3-venv iproute2 dpkg-dev file
   local wanted=$root/scripts/requirements.txt installed=$root/.venv/requirements.txt
   if ! cmp -s "$wanted" "$installed" || [[ ! -x $root/.venv/bin/python ]]; then
     say "Installing in .venv: $(xargs <"$wanted")"

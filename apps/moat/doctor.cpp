@@ -6,6 +6,7 @@
 #include "cluster/timing.h"
 #include "commands.h"
 #include "load.h"
+#include "locate.h"
 
 namespace moat {
 
@@ -16,7 +17,7 @@ int doctor(const CommandLine& line, MpiCluster* cluster) {
            "a collective gave wrong values; do not serve with it. On GPUs, try --disable-custom-all-reduce");
     if (cluster->rank() != 0) return 0;
   }
-  return run_doctor(line.engine, std::move(backend), std::cout) ? 0 : 1;
+  return run_doctor(locate_configs(line), std::move(backend), std::cout) ? 0 : 1;
 }
 
 }  // namespace moat

@@ -5,6 +5,7 @@
 #include "backend/gpu/collectives/transport.h"
 #include "base/error.h"
 #include "engine/start.h"
+#include "locate.h"
 #include "ops/reference/host_limits.h"
 
 namespace moat {
@@ -79,10 +80,12 @@ std::shared_ptr<StepTrace> start_trace(const CommandLine& line) {
 }
 
 ServedModel load_model(const CommandLine& line, MpiCluster* cluster) {
-  // First, so that a broken tokenizer fails before minutes of loading weights.
-  TextModel text = load_text_model(line.engine.model_path);
+  // In this order, so that a missing GPU or a broken tokenizer fails before a long wait for weights.
+  Backend backend = make_backend(line, cluster);
+  const EngineOptions engine = locate_models(line, cluster);
+  TextModel text = load_text_model(engine.model_path);
   return {.names = line.serve.model_names,
-          .generator = start_engine(line.engine, make_backend(line, cluster), cluster),
+          .generator = start_engine(engine, std::move(backend), cluster),
           .text = std::move(text)};
 }
 

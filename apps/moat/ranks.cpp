@@ -7,6 +7,7 @@
 #include "engine/deployment.h"
 #include "engine/start.h"
 #include "load.h"
+#include "locate.h"
 #include "server/server.h"
 #include "stop_signals.h"
 
@@ -17,7 +18,7 @@ int run_as_parent(const CommandLine& line, int32_t ranks) {
   const bool serves = line.command == Command::kServe;
   // The commonest mistakes are refused before any rank starts.
   if (serves) const Server port_check(line.serve.listen);
-  if (!line.engine.model_path.empty()) read_deployment(line.engine);
+  if (!line.engine.model_path.empty()) read_deployment(locate_configs(line));
   return cluster::run_local_ranks(ranks, /*drains=*/serves);
 }
 
@@ -41,7 +42,8 @@ int run_as_rank(const CommandLine& line, CommandBody command, Shard place) {
     if (cluster.rank() == 0 || line.command == Command::kDoctor) {
       status = command(line, &cluster);
     } else {
-      follow_engine(line.engine, make_backend(line, &cluster), cluster);
+      Backend backend = make_backend(line, &cluster);
+      follow_engine(locate_models(line, &cluster), std::move(backend), cluster);
     }
     std::cout.flush();
     cluster.finish();

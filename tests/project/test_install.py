@@ -8,7 +8,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import BINARY, ROOT, SMALL
+from harness import BINARY, SMALL
+
 from server import OPENER
 
 BUILD = BINARY.parent

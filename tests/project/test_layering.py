@@ -9,7 +9,7 @@ ROOT = Path(__file__).resolve().parents[2]
 ROWS = [
     ["apps/moat"],
     ["server", "plan", "compare"],
-    ["engine", "loadgen"],
+    ["engine", "hub", "loadgen"],
     ["sched", "model"],
     ["cache", "store", "grammar", "cluster", "backend/cpu", "backend/gpu"],
     ["ops", "checkpoint", "text"],

@@ -72,6 +72,21 @@ TEST(CommandLine, ReadsItsOwnFlagsAndTheLastOfARepeatedOne) {
   EXPECT_EQ(line.log_level, log::Level::kWarning);
 }
 
+TEST(CommandLine, TheLastOfASwitchAndItsOppositeCounts) {
+  EXPECT_TRUE(parse("serve m --no-enable-prefix-caching --enable-prefix-caching").engine.prefix_cache);
+  EXPECT_TRUE(parse("serve m --disable-radix-cache --enable_prefix_caching").engine.prefix_cache);
+  EXPECT_FALSE(parse("serve m --enable-prefix-caching --no-enable-prefix-caching").engine.prefix_cache);
+  EXPECT_FALSE(parse("serve m --enable-prefix-caching=false").engine.prefix_cache);
+  EXPECT_TRUE(parse("serve m --enforce-eager --no-enforce-eager").engine.graphs);
+  const CommandLine line = parse("serve m --rehearse --rehearse=false --enable-lora=false");
+  EXPECT_FALSE(line.engine.rehearse || line.settings.contains("--rehearse"));
+}
+
+TEST(CommandLine, ServedNamesAddUp) {
+  EXPECT_EQ(parse("serve m --served-model-name a b --port 1 --served-model-name c").serve.model_names, words("a b c"));
+  EXPECT_EQ(parse("serve owner/name").serve.model_names, words("name owner/name"));
+}
+
 TEST(CommandLine, SpeculationFlagsAgreeOnWhatTheyCount) {
   for (const char* flags :
        {"--draft-model d --speculative-num-draft-tokens 6", "--draft-model d --speculative-dspark-block-size 5",
@@ -126,7 +141,8 @@ TEST(CommandLine, AnErrorIsOneLineThatNamesTheCause) {
       {"serve m --max-running-requests 0", "--max-running-requests must be"},
       {"serve m --mem-fraction-static nan", "--mem-fraction-static must be"},
       {"serve m --kv-cache-dtype fp8_e5m2", "fp8_e4m3"},
-      {"serve m --rehearse=false", "rehearse"},
+      {"serve m --rehearse=maybe", "--rehearse must be true or false"},
+      {"serve m --enable-lora=true", "merge the adapter"},
       {"serve m --dp-size 2", "one server for each replica"},
       {"serve m --nnodes 2", "mpirun --host"},
       {"serve m --dist-init-addr node1:20000", "mpirun --host"},
@@ -154,7 +170,7 @@ TEST(CommandLine, AnErrorIsOneLineThatNamesTheCause) {
 }
 
 TEST(CommandLine, HelpHasExamples) {
-  for (const char* text : {"", "--help", "serve --help", "run -h", "doctor --help"}) {
+  for (const char* text : {"", "--help", "serve --help", "run -h", "doctor --help", "download --help"}) {
     EXPECT_NE(parse(text).text.find("Examples:"), std::string::npos) << text;
   }
   EXPECT_NE(parse("serve --help").text.find("--port"), std::string::npos);
@@ -168,6 +184,7 @@ TEST(CommandLine, EveryFlagIsDocumented) {
        {model_flags, device_flags, rank_flags, memory_flags, speculation_flags, serve_flags, run_flags}) {
     for (const Flag& flag : group(line)) names.emplace_back(flag.name);
   }
+  for (const Flag& flag : hub_flags(line.hub)) names.emplace_back(flag.name);
   for (const OtherFlag& flag : other_engines_flags()) {
     for (std::string& name : words(flag.spellings)) names.push_back(std::move(name));
   }

@@ -2,12 +2,16 @@
 // flag means is in its list (flag.h).
 #include "flags/command_line.h"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
 #include <deque>
 
 #include "base/error.h"
+#include "flags/config_file.h"
 #include "flags/other_engines.h"
 #include "flags/tool.h"
 #include "text/utf8.h"
@@ -16,27 +20,31 @@ namespace moat {
 namespace {
 
 constexpr const char* kServeExamples = R"(Examples:
-  moat serve models/k3-nano --speculative-draft-model-path models/k3-nano-dspark
-  moat serve DIR --tp-size 8                # eight GPUs of this node
-  moat serve DIR --tp-size 8 --rehearse     # one rank of eight; DIR needs only config.json
+  moat serve HuggingFaceTB/SmolLM2-135M-Instruct     # fetched from the Hugging Face hub
+  moat serve k3-nano --draft-model k3-nano-dspark    # the test model that comes with moat
+  moat serve /models/Kimi-K3 --tp-size 8             # eight GPUs of this node
+  moat serve moonshotai/Kimi-K3 --tp-size 8 --rehearse   # one rank of eight, with no weights
+  moat serve --config moat.yaml --port 8000          # flags override the file
 
 The common flags of SGLang and vLLM also work, or say what to write instead.)";
 
 constexpr const char* kRunExamples = R"(Examples:
-  moat run models/k3-nano "What is 37 + 58?"
-  moat run models/k3-nano                   # a chat; Ctrl-D ends it
-  moat run models/k3-nano --raw --max-tokens 100 "def main():"
+  moat run HuggingFaceTB/SmolLM2-135M-Instruct       # a chat; Ctrl-D ends it
+  moat run k3-nano "What is 37 + 58?"
+  moat run k3-nano --raw --max-tokens 100 "def main():"
 
 Answers go to standard output; reasoning and speed go to standard error.)";
 
 constexpr const char* kDoctorExamples = R"(Examples:
   moat doctor
-  moat doctor models/k3-nano --device cpu
-  moat doctor --tp-size 8                   # also times the collectives)";
+  moat doctor k3-nano --device cpu
+  moat doctor --tp-size 8                   # also times the collectives
+  moat doctor --config moat.yaml            # checks a server's settings)";
 
 constexpr const char* kExamples = R"(Examples:
-  moat serve models/k3-nano
-  moat run models/k3-nano "What is 37 + 58?"
+  moat serve HuggingFaceTB/SmolLM2-135M-Instruct     # fetch a small public model, and serve it
+  moat run k3-nano "What is 37 + 58?"                # the test model that comes with moat
+  moat serve --config moat.yaml
   moat serve --help)";
 
 class Subcommand {
@@ -56,7 +64,11 @@ class Subcommand {
   Subcommand(CLI::App& app, const char* name, const char* summary, const char* examples, const char* words_name,
              CommandLine& line)
       : Subcommand(app, name, summary, examples, words_name) {
+    app_->add_option("--config", config_path_, "A YAML file of flags, which those given here override")
+        ->type_name("FILE")
+        ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
     add("Model", model_flags(line));
+    add("Model", hub_flags(line.hub));
     add("Device", device_flags(line));
     add("Parallelism", rank_flags(line));
     add("Memory and batching", memory_flags(line));
@@ -70,22 +82,36 @@ class Subcommand {
     for (Flag& flag : flags) {
       const std::string help = flag.help;
       CLI::Option* option = flag.value_name == nullptr
-                                ? app_->add_flag(flag.name, help)->disable_flag_override()
+                                ? app_->add_flag(flag.name, help)
                                 : app_->add_option(flag.name, CLI::callback_t{}, help)->type_name(flag.value_name);
+      if (flag.takes_several) option->expected(1, -1)->allow_extra_args();
       option->group(group)->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
       flags_.emplace_back(option, std::move(flag));
     }
   }
 
+  // Any command may be given a server's file, and passes over what only `server` takes.
+  void read_config(const Subcommand& server, std::vector<std::string>& warnings) {
+    if (app_->count("--config") == 0) return;
+    config_ = read_config_entries(config_path_, warnings);
+    for (const ConfigEntry& entry : config_) {
+      require(takes(entry.flag) || server.takes(entry.flag), "{}: {}", entry.place, not_a_flag(entry.flag));
+    }
+    if (!words_.empty()) std::erase_if(config_, [](const ConfigEntry& entry) { return entry.flag == "--model-path"; });
+  }
+
   // Applies the flags that were given, and returns the other arguments.
   std::vector<std::string> apply() const {
     for (const std::string& extra : app_->remaining()) {
-      require(extra == "--", "{} is not a flag of 'moat {}'; see 'moat {} --help'",
-              quoted_excerpt(extra.substr(0, extra.find('='))), app_->get_name(), app_->get_name());
+      require(extra == "--", "{}", not_a_flag(extra.substr(0, extra.find('='))));
     }
     for (const auto& [option, flag] : flags_) {
-      for (const std::string& value : option->results()) {
-        if (flag.repeats || &value == &option->results().back()) flag.apply({flag.name, value});
+      const ConfigEntry* entry = config_entry(*option, flag);
+      try {
+        for (const std::string& value : values(*option, flag)) flag.apply({flag.name, value});
+      } catch (const InputError& error) {
+        if (entry == nullptr) throw;
+        throw InputError("{}: {}", entry->place, error.what());
       }
     }
     return words_;
@@ -95,15 +121,43 @@ class Subcommand {
   std::map<std::string, std::string> settings() const {
     std::map<std::string, std::string> given = {{"version", MOAT_VERSION}};
     for (const auto& [option, flag] : flags_) {
-      if (option->count() > 0 && option->get_group() != "Server") given[flag.name] = option->results().back();
+      if (option->get_group() == "Server") continue;
+      for (const std::string& value : values(*option, flag)) given[flag.name] = value;
     }
     return given;
   }
 
  private:
+  bool takes(std::string_view name) const {
+    return std::ranges::any_of(flags_, [&](const auto& known) { return known.second.name == name; });
+  }
+
+  std::string not_a_flag(const std::string& name) const {
+    return fmt::format("{0} is not a flag of 'moat {1}'; see 'moat {1} --help'", quoted_excerpt(name),
+                       app_->get_name());
+  }
+
+  // Null if the file lacks the flag or is overridden.
+  const ConfigEntry* config_entry(const CLI::Option& option, const Flag& flag) const {
+    const auto found = std::ranges::find(config_, std::string_view(flag.name), &ConfigEntry::flag);
+    return option.count() > 0 || found == config_.end() ? nullptr : &*found;
+  }
+
+  // Those that count.
+  std::vector<std::string> values(const CLI::Option& option, const Flag& flag) const {
+    const ConfigEntry* entry = config_entry(option, flag);
+    const std::vector<std::string>& given = entry != nullptr ? entry->values : option.results();
+    if (flag.repeats || given.empty()) return given;
+    const std::string value = entry != nullptr ? fmt::to_string(fmt::join(given, ",")) : given.back();
+    if (flag.value_name != nullptr) return {value};
+    return FlagValue(flag.name, value).boolean() ? std::vector<std::string>{"true"} : std::vector<std::string>{};
+  }
+
   CLI::App* app_;
   std::vector<std::string> words_;
   std::vector<std::pair<CLI::Option*, Flag>> flags_;
+  std::string config_path_;
+  std::vector<ConfigEntry> config_;
 };
 
 void assign_words(std::vector<std::string> words, CommandLine& line) {
@@ -115,10 +169,10 @@ void assign_words(std::vector<std::string> words, CommandLine& line) {
                      line.command == Command::kRun ? " and one prompt, in quotes" : "");
   }
   require(line.command == Command::kDoctor || !line.engine.model_path.empty(),
-          "no model was given; name its folder, as in 'models/k3-nano'");
+          "no model was given; name its folder, k3-nano, or OWNER/NAME on the Hugging Face hub");
 }
 
-// The folder's name, and its path as typed, which is what clients of vLLM and SGLang send.
+// The last part of its path or name, and all of it as typed, which is what clients of vLLM and SGLang send.
 std::vector<std::string> default_model_names(const std::filesystem::path& path) {
   std::filesystem::path folder = std::filesystem::absolute(path).lexically_normal();
   if (!folder.has_filename()) folder = folder.parent_path();
@@ -137,15 +191,11 @@ CommandLine parse_command_line(const std::vector<std::string>& arguments) {
 
   Subcommand serve(app, "serve", "Serve a model over OpenAI's API", kServeExamples, "MODEL", line);
   serve.add("Server", serve_flags(line));
-  serve.app()
-      .add_option("--served-model-name", line.serve.model_names, "Its names in the API; the folder's by default")
-      ->type_name("NAME")
-      ->group("Server");
   Subcommand run(app, "run", "Answer one prompt, or chat, in the terminal", kRunExamples, "MODEL_AND_PROMPT", line);
   run.add("Reply", run_flags(line));
   Subcommand doctor(app, "doctor", "Name the device and its kernels, and check them", kDoctorExamples, "MODEL", line);
 
-  const std::vector<Tool> tools = {bench_tool(), plan_tool(), compare_tool()};
+  const std::vector<Tool> tools = {download_tool(), bench_tool(), plan_tool(), compare_tool()};
   std::deque<Subcommand> tool_commands;
   for (const Tool& tool : tools) tool_commands.emplace_back(app, tool);
   const auto tool =
@@ -175,7 +225,9 @@ CommandLine parse_command_line(const std::vector<std::string>& arguments) {
     line.log_level = log::Level::kWarning;
     line.engine.max_running = 1;
   }
-  std::vector<std::string> words = (serve.app().parsed() ? serve : run.app().parsed() ? run : doctor).apply();
+  Subcommand& chosen = serve.app().parsed() ? serve : run.app().parsed() ? run : doctor;
+  chosen.read_config(serve, line.warnings);
+  std::vector<std::string> words = chosen.apply();
   for (std::string& word : app.remaining()) words.push_back(std::move(word));  // those after a late "--"
   assign_words(std::move(words), line);
   check_speculation(line);

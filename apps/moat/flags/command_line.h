@@ -29,6 +29,13 @@ struct RankOptions {
   bool uses_peer_memory = true;
 };
 
+// For what is given by its name on the Hugging Face hub. Each is empty by default.
+struct HubOptions {
+  std::string revision;
+  std::string draft_revision;
+  std::filesystem::path cache;
+};
+
 struct RunOptions {
   std::optional<std::string> prompt;  // a chat if absent
   bool is_raw = false;
@@ -44,7 +51,8 @@ struct CommandLine {
   log::Level log_level = log::Level::kInfo;
   DeviceOptions device;
   RankOptions ranks;
-  EngineOptions engine;
+  HubOptions hub;
+  EngineOptions engine;  // its model and draft may still be names; see locate.h
   ServeOptions serve;
   RunOptions run;
 };

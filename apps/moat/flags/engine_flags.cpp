@@ -12,7 +12,7 @@ constexpr int64_t kMaxCacheTokens = int64_t{1} << 30;
 std::vector<Flag> model_flags(CommandLine& line) {
   EngineOptions& engine = line.engine;
   return {
-      {"--model-path", "DIR", "The checkpoint's folder, if it is not given first",
+      {"--model-path", "MODEL", "A folder, k3-nano, or OWNER/NAME on the Hugging Face hub, if it is not given first",
        [&](const FlagValue& value) { engine.model_path = value.text(); }},
       {"--load-format", "NAME", "auto, safetensors, or dummy for random weights",
        [&](const FlagValue& value) {
@@ -25,6 +25,15 @@ std::vector<Flag> model_flags(CommandLine& line) {
          line.log_level = value.one_of<log::Level>(
              {{"debug", kDebug}, {"info", kInfo}, {"warning", kWarning}, {"warn", kWarning}, {"error", kError}});
        }},
+  };
+}
+
+std::vector<Flag> hub_flags(HubOptions& hub) {
+  return {
+      {"--revision", "REVISION", "The model's branch, tag or commit on the hub; main by default",
+       [&](const FlagValue& value) { hub.revision = value.text(); }},
+      {"--download-dir", "DIR", "Where models are cached; the Hugging Face cache by default",
+       [&](const FlagValue& value) { hub.cache = value.text(); }},
   };
 }
 

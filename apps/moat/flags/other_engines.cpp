@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "flags/values.h"
 #include "text/utf8.h"
 
 namespace moat {
@@ -33,7 +34,11 @@ constexpr OtherFlag kFlags[] = {
     {"--draft-model --speculative-draft-model --spec-model", kValue, kRenamed, "--speculative-draft-model-path"},
     {"--speculative-dspark-block-size --spec-tokens", kValue, kRenamed, "--num-speculative-tokens"},
 
-    {"--enable-prefix-caching --enable-chunked-prefill --enable-mixed-chunk --async-scheduling", kSwitch, kAlreadySo},
+    {"--enable-prefix-caching", kSwitch, kNegated, "--disable-radix-cache"},
+    {"--no-enforce-eager", kSwitch, kNegated, "--disable-cuda-graph"},
+    {"--no-disable-custom-all-reduce", kSwitch, kNegated, "--disable-custom-all-reduce"},
+
+    {"--enable-chunked-prefill --enable-mixed-chunk --async-scheduling", kSwitch, kAlreadySo},
     {"--enable-metrics --enable-cache-report --enable-prompt-tokens-details", kSwitch, kAlreadySo},
     {"--enable-auto-tool-choice --language-model-only --trust-remote-code", kSwitch, kAlreadySo},
     {"--disable-log-requests --no-enable-log-requests --disable-uvicorn-access-log", kSwitch, kAlreadySo},
@@ -64,7 +69,6 @@ constexpr OtherFlag kFlags[] = {
     {"--tokenizer-mode", kValue, kRefused, "leave it out, since the tokenizer follows from the checkpoint",
      "auto kimi_k3"},
     {"--generation-config", kValue, kRefused, "send sampling settings with each request", "vllm"},
-    {"--revision --download-dir", kValue, kRefused, "download the model first, and give its folder"},
     {"--dtype", kValue, kRefused, "leave it out, since moat computes in bfloat16", "auto bfloat16 bf16"},
     {"--quantization -q", kValue, kRefused, "leave it out, since the format follows from the checkpoint",
      "mxfp4 compressed-tensors"},
@@ -120,7 +124,16 @@ std::vector<std::string> translate_flags(const std::vector<std::string>& argumen
 
     const bool has_equals = equals < argument.size();
     std::string value = has_equals ? argument.substr(equals + 1) : "";
-    require(flag->takes_value || !has_equals, "{} takes no value", name);
+    const bool is_off = !flag->takes_value && has_equals && !FlagValue(name, value).boolean();
+    if (flag->treatment == kNegated) {
+      translated.push_back(fmt::format("{}={}", flag->detail, is_off));
+      continue;
+    }
+    if (is_off) {
+      if (flag->treatment == kAlreadySo)
+        warnings.push_back(fmt::format("Ignoring {}: moat has no such switch", argument));
+      continue;
+    }
     if (flag->takes_value && !has_equals) {
       require(next != arguments.end() && !next->starts_with("--"), "{} needs a value", name);
       value = *next++;

@@ -9,7 +9,7 @@
 namespace moat {
 
 struct OtherFlag {
-  enum class Treatment { kRenamed, kAlreadySo, kIgnored, kRefused };
+  enum class Treatment { kRenamed, kNegated, kAlreadySo, kIgnored, kRefused };
 
   std::string_view spellings;  // with spaces between
   bool takes_value = false;

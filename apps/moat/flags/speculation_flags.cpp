@@ -28,6 +28,7 @@ void read_vllm_config(const std::string& text, CommandLine& line) try {
   SpeculationOptions& options = line.engine.speculation;
   Fields config = Fields::parse(text, "the value");
   if (const JsonField model = config.take("model")) set_draft(model.string(), options);
+  if (const JsonField revision = config.take("revision")) line.hub.draft_revision = revision.string();
   if (const JsonField method = config.take("method")) options.algorithm = read_algorithm({"method", method.string()});
   require(options.algorithm != kOff || config.take("method"), "it needs a method or a model");
   if (const auto count = config.integer("num_speculative_tokens", 1, kMaxProposals)) set_max_proposals(*count, options);
@@ -56,10 +57,12 @@ std::vector<float> read_survival(const FlagValue& list) {
 std::vector<Flag> speculation_flags(CommandLine& line) {
   SpeculationOptions& options = line.engine.speculation;
   return {
-      {"--speculative-config", "JSON", "As in vLLM: method, model and num_speculative_tokens",
+      {"--speculative-config", "JSON", "As in vLLM: method, model, revision and num_speculative_tokens",
        [&](const FlagValue& value) { read_vllm_config(value.text(), line); }},
-      {"--speculative-draft-model-path", "DIR", "A DSpark draft's folder",
+      {"--speculative-draft-model-path", "MODEL", "A DSpark draft's folder or name",
        [&](const FlagValue& value) { set_draft(value.text(), options); }},
+      {"--speculative-draft-model-revision", "REVISION", "The draft's branch, tag or commit on the hub",
+       [&](const FlagValue& value) { line.hub.draft_revision = value.text(); }},
       {"--speculative-algorithm", "NAME", "DSPARK (the default with a draft), NGRAM for prompt lookup, or none",
        [&](const FlagValue& value) { options.algorithm = read_algorithm(value); }},
       {"--num-speculative-tokens", "N", "The most proposals in a round; the draft's whole block by default",
@@ -84,7 +87,7 @@ void check_speculation(CommandLine& line) {
     line.warnings.emplace_back("Ignoring the draft model, which only DSPARK uses");
     options.draft_path.clear();
   }
-  if (options.algorithm == kOff && (options.max_proposals || !options.trims)) {
+  if (options.algorithm == kOff && (options.max_proposals || !options.trims || !line.hub.draft_revision.empty())) {
     line.warnings.emplace_back("Ignoring the speculation flags, since there is no --speculative-algorithm");
   }
 }

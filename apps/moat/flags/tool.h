@@ -19,6 +19,7 @@ struct Tool {
   std::function<int(const std::vector<std::string>& words)> run;  // returns the exit status
 };
 
+Tool download_tool();
 Tool compare_tool();
 Tool plan_tool();
 Tool bench_tool();

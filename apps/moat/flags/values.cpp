@@ -41,6 +41,12 @@ double FlagValue::number(double min, double max) const {
   return *value;
 }
 
+bool FlagValue::boolean() const {
+  if (is("true") || is("yes") || is("on")) return true;
+  if (!is("false") && !is("no") && !is("off")) expect("true or false");
+  return false;
+}
+
 std::vector<FlagValue> FlagValue::split_at_commas() const {
   std::vector<FlagValue> parts;
   for (size_t start = 0; start <= text_.size();) {

@@ -21,6 +21,7 @@ class FlagValue {
   int64_t count(int64_t max) const;
   int32_t count() const { return static_cast<int32_t>(count(INT32_MAX)); }
   double number(double min, double max) const;
+  bool boolean() const;
   std::vector<FlagValue> split_at_commas() const;
 
   // Case does not matter.
