@@ -10,6 +10,7 @@ namespace {
 
 int dispatch(const CommandLine& line) {
   log::set_level(line.log_level);
+  log::set_format(line.serve.log_format);
   switch (line.command) {
     case Command::kServe:
       return run_on_ranks(line, serve);

@@ -49,12 +49,11 @@ int serve(const CommandLine& line, MpiCluster* cluster) {
   const auto trace = start_trace(line);
 
   const std::string& host = line.serve.listen.host;
-  Server server(line.serve.listen);
+  ServiceOptions options = line.serve.service;
+  read_keys(line.serve.keys, options.access);
+  Server server(line.serve.listen, options);
   ServedModel model = load_unless_stopped(line, cluster, signals);
   if (!model.text.tokenizer) log::warning("{}", model.text.why_no_tokenizer);
-  if (!host.starts_with("127.") && host != "::1" && host != "localhost") {
-    log::warning("Anyone who can reach {} can use this server: it checks no key", host);
-  }
   const std::string announcement = fmt::format(
       "Serving {}{} on {} at http://{}:{}", model.info().is_rehearsal ? "a rehearsal of " : "", model.names.front(),
       model.info().device_name, host.find(':') == std::string::npos ? host : "[" + host + "]", server.port());

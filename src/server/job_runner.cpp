@@ -1,8 +1,8 @@
 #include "server/job_runner.h"
 
+#include <algorithm>
 #include <utility>
 
-#include "base/log.h"
 #include "server/choice_decoder.h"
 #include "server/work_queue.h"
 
@@ -17,6 +17,7 @@ struct JobRunner::Choice {
   ChoiceDecoder decoder;
   std::optional<RequestId> request;  // until it ends
   int32_t cached_tokens = 0;
+  bool has_left_queue = false;
   std::optional<Clock::time_point> first_token_time;
   Clock::time_point last_token_time;
 };
@@ -25,6 +26,7 @@ struct JobRunner::Running {
   std::shared_ptr<const Job> job;
   std::unique_ptr<ReplySink> sink;
   Clock::time_point arrival;
+  RequestLabel label;
   std::vector<Choice> choices;
   int32_t finished_choices = 0;
   Usage usage;
@@ -38,18 +40,24 @@ JobRunner::~JobRunner() {
   while (!running_.empty()) remove(running_.begin()->first);
 }
 
-JobRunner::JobId JobRunner::start(std::shared_ptr<const Job> job, std::unique_ptr<ReplySink> sink,
-                                  Clock::time_point arrival) {
+JobRunner::JobId JobRunner::start(std::shared_ptr<const Job> job,
+                                  const std::function<std::unique_ptr<ReplySink>()>& make_sink,
+                                  Clock::time_point arrival, RequestLabel label) {
   // Whatever grows with the prompts is done here, on the caller's thread.
-  auto running = std::make_shared<Running>(Running{.job = std::move(job), .sink = std::move(sink), .arrival = arrival});
+  auto running =
+      std::make_shared<Running>(Running{.job = std::move(job), .arrival = arrival, .label = std::move(label)});
   const Job& started = *running->job;
   const StopMatcher stops(started.stop_strings);
   running->choices.reserve(started.choices());
   for (int32_t i = 0; i < started.choices(); ++i) running->choices.push_back({{started, model_.text, stops}});
   for (const auto& prompt : started.prompts) running->usage.prompt_tokens += std::ssize(prompt);
 
+  std::vector<Request> requests = make_requests(started, model_);
+
+  const std::shared_lock lock(starting_);
+  running->sink = make_sink();
   const JobId id{++started_};
-  queue_->post([this, id, running, requests = make_requests(started, model_)]() mutable {
+  queue_->post([this, id, running, requests = std::move(requests)]() mutable {
     running_.emplace(id, std::move(running));
     guard(id, [&](Running& added) { submit(id, added, requests); });
   });
@@ -67,6 +75,34 @@ ApiError engine_failed() {
 void JobRunner::fail_all(ApiError (*make_error)()) {
   queue_->post([this, make_error] {
     while (!running_.empty()) fail(running_.begin()->first, make_error());
+  });
+}
+
+void JobRunner::abort(std::function<bool(const RequestLabel&)> selects, std::function<void(int64_t count)> done) {
+  const std::lock_guard lock(starting_);
+  queue_->post([this, selects = std::move(selects), done = std::move(done)] {
+    std::vector<JobId> selected;
+    for (const auto& [id, running] : running_) {
+      if (selects(running->label)) selected.push_back(id);
+    }
+    for (const JobId id : selected) fail(id, {409, "This request was ended through /abort_request", "", "aborted"});
+    done(std::ssize(selected));
+  });
+}
+
+void JobRunner::list(std::function<void(std::vector<JobStatus>)> done) {
+  queue_->post([this, done = std::move(done)] {
+    const auto now = Clock::now();
+    std::vector<JobStatus> jobs;
+    for (const auto& [id, running] : running_) {
+      jobs.push_back(
+          {.label = running->label, .age_seconds = seconds(now - running->arrival), .usage = running->usage});
+      for (const Choice& choice : running->choices) {
+        if (choice.request) jobs.back().sequences.push_back(*choice.request);
+      }
+    }
+    std::ranges::sort(jobs, std::greater(), &JobStatus::age_seconds);
+    done(std::move(jobs));
   });
 }
 
@@ -94,6 +130,7 @@ void JobRunner::submit(JobId id, Running& running, std::vector<Request>& request
 void JobRunner::deliver(JobId id, Running& running, int32_t index, Update update) {
   Choice& choice = running.choices[index];
   if (!choice.request) return;  // it was on its way when a stop ended the choice
+  if (!std::exchange(choice.has_left_queue, true)) metrics_.observe_queue_time(update.queue_seconds);
   if (index % running.job->choices_per_prompt == 0 && update.cached_tokens > choice.cached_tokens) {
     running.usage.cached_tokens += update.cached_tokens - std::exchange(choice.cached_tokens, update.cached_tokens);
   }
@@ -118,9 +155,6 @@ void JobRunner::deliver(JobId id, Running& running, int32_t index, Update update
     throw engine_failed();
   }
   if (delta.finish && ++running.finished_choices == running.job->choices()) {
-    log::debug("Finished a request: {} prompt tokens ({} cached) and {} generated in {:.3f} s",
-               running.usage.prompt_tokens, running.usage.cached_tokens, running.usage.completion_tokens,
-               seconds(Clock::now() - running.arrival));
     running.sink->finish(running.usage);
     remove(id);
   }

@@ -5,6 +5,7 @@
 #include <prometheus/metric_family.h>
 #include <prometheus/text_serializer.h>
 
+#include <algorithm>
 #include <array>
 
 namespace moat {
@@ -14,6 +15,8 @@ using prometheus::Histogram;
 using prometheus::MetricType;
 
 constexpr std::array kFinishes = {Finish::kStop, Finish::kLength, Finish::kToolCalls};
+// Each is there from the start, so that a rate sees its first occurrence.
+constexpr std::array kStatuses = {200, 400, 401, 403, 404, 405, 409, 413, 429, 431, 499, 500, 503};
 
 Histogram::BucketBoundaries token_gap_buckets() {
   return {0.001, 0.0025, 0.005, 0.0075, 0.01, 0.015, 0.02, 0.03, 0.05, 0.075, 0.1, 0.15, 0.25, 0.5, 1, 2.5, 10};
@@ -99,6 +102,7 @@ void add_speculation(const SchedulerStats& sums, int32_t max_proposals, Page& pa
 }  // namespace
 
 struct Metrics::Observed {
+  Histogram queue_time{latency_buckets()};
   Histogram first_token{latency_buckets()};
   Histogram inter_token{token_gap_buckets()};
   Histogram end_to_end{latency_buckets()};
@@ -106,12 +110,15 @@ struct Metrics::Observed {
   Histogram prompt_tokens{length_buckets()};
   Histogram generated_tokens{length_buckets()};
   std::array<prometheus::Counter, kFinishes.size()> finishes;
+  std::array<prometheus::Counter, kStatuses.size()> statuses;
 };
 
 Metrics::Metrics(std::string model_name)
     : model_name_(std::move(model_name)), observed_(std::make_unique<Observed>()) {}
 
 Metrics::~Metrics() = default;
+
+void Metrics::observe_queue_time(double seconds) { observed_->queue_time.Observe(seconds); }
 
 void Metrics::observe_first_token(double seconds) { observed_->first_token.Observe(seconds); }
 
@@ -127,6 +134,11 @@ void Metrics::observe_finish(const FinishedChoice& choice) {
   }
 }
 
+void Metrics::observe_status(int http_status) {
+  const auto* known = std::ranges::find(kStatuses, http_status);
+  if (known != kStatuses.end()) observed_->statuses[known - kStatuses.begin()].Increment();
+}
+
 std::string Metrics::render(const EngineStats& stats, const ModelInfo& model, const GpuReading& gpus) const {
   Page page(model_name_);
   add_load(stats.scheduler, page);
@@ -140,6 +152,11 @@ std::string Metrics::render(const EngineStats& stats, const ModelInfo& model, co
     page.counter("request_success_total", "Choices finished.", observed_->finishes[static_cast<size_t>(finish)].Value(),
                  {{"finished_reason", std::string(finish_name(finish))}});
   }
+  for (size_t i = 0; i < kStatuses.size(); ++i) {
+    page.counter("http_requests_total", "HTTP requests, by how they ended.", observed_->statuses[i].Value(),
+                 {{"status", std::to_string(kStatuses[i])}});
+  }
+  page.histogram("request_queue_time_seconds", "Waiting for a slot and for memory.", observed_->queue_time);
   page.histogram("time_to_first_token_seconds", "From arrival to the first token.", observed_->first_token);
   page.histogram("inter_token_latency_seconds", "Between steps that yield tokens.", observed_->inter_token);
   page.histogram("e2e_request_latency_seconds", "From arrival to the last token.", observed_->end_to_end);

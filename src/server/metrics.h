@@ -23,10 +23,12 @@ class Metrics {
   explicit Metrics(std::string model_name);
   ~Metrics();
 
+  void observe_queue_time(double seconds);
   void observe_first_token(double seconds);
   // Once for each step that yields tokens, however many.
   void observe_inter_token(double seconds);
   void observe_finish(const FinishedChoice& choice);
+  void observe_status(int http_status);
 
   std::string render(const EngineStats& stats, const ModelInfo& model, const GpuReading& gpus) const;
 

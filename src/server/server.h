@@ -3,7 +3,8 @@
 #include <chrono>
 #include <functional>
 
-#include "server/routes.h"
+#include "server/router.h"
+#include "server/service.h"
 
 namespace moat {
 
@@ -12,17 +13,18 @@ namespace moat {
 class Server {
  public:
   // Throws an InputError if it cannot bind.
-  explicit Server(const http::ListenOptions& options) : listener_(options, routes_) {}
+  explicit Server(const http::ListenOptions& listen, const ServiceOptions& options = {});
 
   uint16_t port() const { return listener_.port(); }
-  void attach(ServedModel model) { routes_.attach(std::move(model)); }
-  void fail(std::string reason) { routes_.fail(std::move(reason)); }
+  void attach(ServedModel model) { service_.attach(std::move(model)); }
+  void fail(std::string reason) { service_.fail(std::move(reason)); }
 
   // Refuses new requests, and waits for the others until `timeout` or until `is_urgent`. Those left get an error.
   void drain(std::chrono::duration<double> timeout, const std::function<bool()>& is_urgent);
 
  private:
-  Routes routes_;
+  Service service_;
+  Router router_;
   http::Listener listener_;
 };
 

@@ -117,7 +117,7 @@ Reply TerminalChat::run(Job job) {
   check_job(job, model_, {.prompt = "the prompt"});
   auto printer = std::make_unique<Printer>(answers_, notes_, options_.has_colour);
   std::future<Reply> reply = printer->reply();
-  runner_.start(std::make_shared<const Job>(std::move(job)), std::move(printer), Clock::now());
+  runner_.start(std::make_shared<const Job>(std::move(job)), [&] { return std::move(printer); }, Clock::now());
   return reply.get();
 }
 

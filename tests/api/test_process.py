@@ -78,7 +78,8 @@ def test_the_log_has_no_prompt_or_reply():
     with serving("--log-level", "debug") as server:
         server.post("/v1/chat/completions", {"messages": [{"role": "user", "content": "My name is Mirela."}]})
         server.send("/v1/completions", {"prompt": "Mirela", "top_p": "Mirela"})
-        assert "prompt tokens" in server.log() and "Mirela" not in server.log()
+        wait_until(lambda: "status=400" in server.log() and "prompt_tokens" in server.log(), "both are logged")
+        assert "Mirela" not in server.log()
 
 
 def test_a_rehearsal_needs_only_a_config_and_says_what_it_is(tmp_path):

@@ -64,3 +64,12 @@ def test_preempted_requests_resume_where_they_were(flags):
             errors = [abs(a - b) for a, b in zip(scores, fresh["logprobs"]["token_logprobs"][-1000:], strict=True)]
             # Rounding can change a token's experts, so judge runs of tokens.
             assert max(sum(errors[start : start + 25]) / 25 for start in range(1000)) < 0.05
+
+
+def test_a_prompt_as_long_as_the_context_is_scored_in_a_cache_that_another_request_has_filled():
+    with serving("--context-length", 1024, "--max-total-tokens", 1280) as server, ThreadPoolExecutor(1) as pool:
+        running = pool.submit(server.complete, **COUNTING | {"prompt": "y = 2\n" * 140})
+        wait_until(lambda: server.load() or running.done(), "it has arrived")
+        [scored] = server.complete(prompt="x = 1\n" * 170 + "x = ", echo=True, logprobs=20, max_tokens=0)["choices"]
+        assert len(scored["logprobs"]["token_logprobs"]) == 1024
+        assert running.result()["usage"]["completion_tokens"] == COUNTING["max_tokens"]

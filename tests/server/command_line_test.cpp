@@ -166,7 +166,7 @@ TEST(CommandLine, AnErrorIsOneLineThatNamesTheCause) {
     EXPECT_TRUE(message.find(part) != std::string::npos && message.find('\n') == std::string::npos)
         << text << ": " << message;
   }
-  EXPECT_EQ(refusal("serve m --api-key hunter2").find("hunter2"), std::string::npos);
+  EXPECT_EQ(refusal("serve m --api-kye=hunter2").find("hunter2"), std::string::npos);
 }
 
 TEST(CommandLine, HelpHasExamples) {
@@ -181,7 +181,7 @@ TEST(CommandLine, EveryFlagIsDocumented) {
   CommandLine line;
   std::vector<std::string> names;
   for (const auto group :
-       {model_flags, device_flags, rank_flags, memory_flags, speculation_flags, serve_flags, run_flags}) {
+       {model_flags, device_flags, rank_flags, memory_flags, speculation_flags, serve_flags, guard_flags, run_flags}) {
     for (const Flag& flag : group(line)) names.emplace_back(flag.name);
   }
   for (const Flag& flag : hub_flags(line.hub)) names.emplace_back(flag.name);

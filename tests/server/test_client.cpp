@@ -25,6 +25,13 @@ std::vector<std::string> Received::events() const {
   return found;
 }
 
+std::string Received::field(std::string_view name) const {
+  const std::string start = fmt::format("\r\n{}: ", name);
+  const size_t at = head.find(start);
+  if (at == std::string::npos) return "";
+  return head.substr(at + start.size(), head.find('\r', at + 1) - at - start.size());
+}
+
 Connection::Connection(uint16_t port) : socket_(::socket(AF_INET, SOCK_STREAM, 0)) {
   const timeval patience{.tv_sec = kPatience.count()};
   setsockopt(socket_, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
@@ -88,11 +95,17 @@ std::string post_bytes(std::string_view path, std::string_view body) {
   return fmt::format("POST {} HTTP/1.1\r\nHost: test\r\nContent-Length: {}\r\n\r\n{}", path, body.size(), body);
 }
 
-TestServer::TestServer(http::ListenOptions options, bool is_loaded, const TextModel& text) {
+TestServer::TestServer(http::ListenOptions options, bool is_loaded, const TextModel& text, const ServiceOptions& more) {
   options.port = 0;
-  server = std::make_unique<Server>(options);
+  server = std::make_unique<Server>(options, more);
   port = server->port();
   if (is_loaded) server->attach({.names = {"nano", "alias"}, .generator = engine, .text = text});
+}
+
+Received TestServer::ask(std::string_view request, std::string_view fields, std::string_view body) const {
+  Connection connection(port);
+  connection.send(fmt::format("{} HTTP/1.1\r\n{}Content-Length: {}\r\n\r\n{}", request, fields, body.size(), body));
+  return connection.receive();
 }
 
 Received TestServer::get(std::string_view path) const {

@@ -16,6 +16,8 @@ struct Received {
 
   // The data of each server-sent event.
   std::vector<std::string> events() const;
+  // The value of a header, or nothing.
+  std::string field(std::string_view name) const;
 };
 
 // A blocking client on loopback that shares no code with the server. A read that outlasts kPatience throws.
@@ -47,8 +49,11 @@ std::string post_bytes(std::string_view path, std::string_view body);
 
 // A real server in front of a scripted engine.
 struct TestServer {
-  explicit TestServer(http::ListenOptions options = {}, bool is_loaded = true, const TextModel& text = nano_text());
+  explicit TestServer(http::ListenOptions options = {}, bool is_loaded = true, const TextModel& text = nano_text(),
+                      const ServiceOptions& more = {});
 
+  // `request` is a method and a path. Each of `fields` ends with CRLF.
+  Received ask(std::string_view request, std::string_view fields, std::string_view body = "") const;
   Received get(std::string_view path) const;
   Received post(std::string_view path, std::string_view body) const;
 
@@ -56,5 +61,7 @@ struct TestServer {
   std::unique_ptr<Server> server;
   uint16_t port = 0;
 };
+
+inline TestServer server_with(const ServiceOptions& options) { return TestServer({}, true, nano_text(), options); }
 
 }  // namespace moat::test

@@ -191,6 +191,7 @@ CommandLine parse_command_line(const std::vector<std::string>& arguments) {
 
   Subcommand serve(app, "serve", "Serve a model over OpenAI's API", kServeExamples, "MODEL", line);
   serve.add("Server", serve_flags(line));
+  serve.add("Server", guard_flags(line));
   Subcommand run(app, "run", "Answer one prompt, or chat, in the terminal", kRunExamples, "MODEL_AND_PROMPT", line);
   run.add("Reply", run_flags(line));
   Subcommand doctor(app, "doctor", "Name the device and its kernels, and check them", kDoctorExamples, "MODEL", line);

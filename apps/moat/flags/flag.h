@@ -26,6 +26,7 @@ std::vector<Flag> rank_flags(CommandLine& line);
 std::vector<Flag> memory_flags(CommandLine& line);
 std::vector<Flag> speculation_flags(CommandLine& line);
 std::vector<Flag> serve_flags(CommandLine& line);
+std::vector<Flag> guard_flags(CommandLine& line);
 std::vector<Flag> run_flags(CommandLine& line);
 
 // Throws an InputError if the speculation flags contradict each other.

@@ -41,7 +41,7 @@ constexpr OtherFlag kFlags[] = {
     {"--enable-chunked-prefill --enable-mixed-chunk --async-scheduling", kSwitch, kAlreadySo},
     {"--enable-metrics --enable-cache-report --enable-prompt-tokens-details", kSwitch, kAlreadySo},
     {"--enable-auto-tool-choice --language-model-only --trust-remote-code", kSwitch, kAlreadySo},
-    {"--disable-log-requests --no-enable-log-requests --disable-uvicorn-access-log", kSwitch, kAlreadySo},
+    {"--disable-log-requests --no-enable-log-requests", kSwitch, kAlreadySo},
 
     {"--attention-backend --prefill-attention-backend --decode-attention-backend --attention-config", kValue, kIgnored,
      kOwnKernels},
@@ -62,6 +62,7 @@ constexpr OtherFlag kFlags[] = {
     {"--schedule-policy --scheduling-policy", kValue, kIgnored, "requests start in order of arrival", "fcfs"},
     {"--skip-server-warmup --disable-overlap-schedule --disable-log-stats", kSwitch, kIgnored,
      "it cannot be turned off"},
+    {"--disable-uvicorn-access-log", kSwitch, kIgnored, "--log-level warning leaves out the line for each request"},
     {"--mm-encoder-tp-mode --limit-mm-per-prompt", kValue, kIgnored, "moat serves text only"},
 
     {"--reasoning-parser --tool-call-parser", kValue, kRefused,
@@ -85,8 +86,7 @@ constexpr OtherFlag kFlags[] = {
      "start one server for each replica, behind a load balancer", "1"},
     {"--speculative-eagle-topk", kValue, kRefused, "leave it out, since proposals form a chain", "1"},
     {"--random-seed", kValue, kRefused, "send a seed with each request"},
-    {"--api-key --admin-api-key --ssl-keyfile --ssl-certfile", kValue, kRefused,
-     "put a proxy that checks keys and ends TLS in front"},
+    {"--ssl-keyfile --ssl-certfile", kValue, kRefused, "put a proxy that ends TLS in front"},
     {"--enable-lora", kSwitch, kRefused, "merge the adapter into the checkpoint"},
     {"--cpu-offload-gb --swap-space", kValue, kRefused, "the model and its cache must fit on the device", "0"},
     {"--enable-hierarchical-cache", kSwitch, kRefused, "the prefix cache is held on the device alone"},

@@ -2,7 +2,10 @@
 // responses.
 #include "server/http/listener.h"
 
+#include <sys/resource.h>
+
 #include <atomic>
+#include <cctype>
 #include <thread>
 #include <unordered_set>
 #include <utility>
@@ -39,9 +42,13 @@ using Parser = beast::http::request_parser<beast::http::string_body>;
 constexpr size_t kMaxHeadBytes = 64 * kKiB;
 constexpr size_t kMinReadBytes = 4 * kKiB;
 constexpr size_t kMaxReadBytes = 256 * kKiB;
+constexpr size_t kAlwaysReadBodyBytes = 64 * kKiB;
+// Connections past the limit are accepted too, so that they can be told of it. Any more wait in the kernel's queue.
+constexpr int64_t kMaxSurplusConnections = 256;
+constexpr int64_t kOtherFiles = 256;  // that the rest of the process may need
 constexpr Clock::time_point kNever = Clock::time_point::max();
 constexpr auto kLingerTime = std::chrono::seconds(5);
-constexpr auto kAcceptRetryTime = std::chrono::milliseconds(250);
+constexpr auto kAcceptRetryTime = std::chrono::milliseconds(100);
 
 auto into(error_code& error) { return asio::redirect_error(asio::use_awaitable, error); }
 
@@ -53,7 +60,11 @@ struct Site {
   Handler& handler;
   std::unordered_set<Connection*> connections;
   std::atomic<int> open_exchanges = 0;
+  int64_t free_places = options.max_connections;
+  Tally body_bytes;
 };
+
+enum class Part { kHead, kBody };
 
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
@@ -64,12 +75,14 @@ class Connection : public std::enable_shared_from_this<Connection> {
     std::ignore = socket_.non_blocking(true, ignored);
     news_.expires_at(kNever);
     site_.connections.insert(this);
+    take_place();
   }
   Connection(const Connection&) = delete;
   Connection& operator=(const Connection&) = delete;
   ~Connection() {
     close();
     site_.connections.erase(this);
+    if (has_place_) ++site_.free_places;
   }
 
   static awaitable<void> run(std::shared_ptr<Connection> self) {
@@ -85,7 +98,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
   void check_times(Clock::time_point now) {
-    if (now >= deadline_ || (outbox_ && outbox_->has_overflowed())) {
+    const bool is_in_the_way =
+        (site_.free_places == 0 || !has_place_) && idle_since_ && now - *idle_since_ >= site_.options.crowded_timeout;
+    if (now >= deadline_ || is_in_the_way || (outbox_ && outbox_->has_overflowed())) {
       if (outbox_) log::warning("Dropped a client that stopped reading its reply");
       close();
     } else if (outbox_ && now - last_write_ >= site_.options.heartbeat_interval) {
@@ -94,47 +109,70 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
  private:
+  bool take_place() {
+    if (!has_place_ && site_.free_places > 0) {
+      --site_.free_places;
+      has_place_ = true;
+    }
+    return has_place_;
+  }
+
   // Returns whether the connection can take another request.
   awaitable<bool> serve_request() {
     Parser parser;
     parser.header_limit(kMaxHeadBytes);
     parser.body_limit(site_.options.max_body_bytes);
-    const error_code error = co_await read_request(parser);
+    Tally::Share share(site_.body_bytes);
+    idle_since_ = Clock::now();
+    error_code error = co_await read(Part::kHead, parser, share);
+    idle_since_.reset();
     if (!socket_.is_open()) co_return false;
 
-    const auto& message = parser.get();
+    auto& message = parser.get();
+    std::unique_ptr<Visit> visit = site_.handler.begin(head_of(parser));
+    std::optional<Response> early;
+    if (!error) early = visit->screen(!take_place());
+    if (!error && !early && !parser.is_done()) {
+      if (beast::iequals(message[beast::http::field::expect], "100-continue")) {
+        co_await send("HTTP/1.1 100 Continue\r\n\r\n");
+      }
+      error = co_await read(Part::kBody, parser, share);
+      if (!socket_.is_open()) co_return false;
+    }
+    if (error) early = refusal(error, *visit);
+
     const bool has_chunks = message.version() >= 11;
-    const Framing framing{.keep_alive = !error && has_chunks && message.keep_alive(),
-                          .has_chunks = has_chunks,
-                          .has_body = message.method() != beast::http::verb::head};
-    begin_exchange(framing);
-    if (error) {
-      outbox_->respond(refusal(error));
+    const bool goes_on = !error && parser.is_done() && has_place_ && has_chunks && message.keep_alive();
+    begin_exchange({.keep_alive = goes_on,
+                    .has_chunks = has_chunks,
+                    .has_body = message.method() != beast::http::verb::head,
+                    .fields = visit->reply_fields()});
+    if (early) {
+      outbox_->respond(*early);
     } else {
       watch_for_disconnect();
-      site_.handler.handle(take_request(parser), outbox_);
+      visit->answer({std::move(message.body()), std::move(share)}, outbox_);
     }
+    visit.reset();
     co_await write_response();
     end_exchange();
-    co_return framing.keep_alive&& socket_.is_open();
+    co_return (goes_on && socket_.is_open());
   }
 
   // Closes the socket if the client goes or stalls; returns an error if what it sent is unacceptable.
-  awaitable<error_code> read_request(Parser& parser) {
+  awaitable<error_code> read(Part part, Parser& parser, Tally::Share& share) {
+    const bool is_body = part == Part::kBody;
     extend_deadline();
-    while (!parser.is_done() && socket_.is_open()) {
-      const bool had_head = parser.is_header_done();
+    while (!(is_body ? parser.is_done() : parser.is_header_done()) && socket_.is_open()) {
       error_code error = beast::http::error::need_more;
       if (input_.size() > 0) input_.consume(parser.put(input_.data(), error));
+      if (is_body && !make_room(parser.get().body().size(), share)) co_return asio::error::no_buffer_space;
       if (error == beast::http::error::need_more) {
         if (input_.size() > kMaxHeadBytes) co_return beast::http::error::header_limit;
-        if (had_head) extend_deadline();
-        co_await receive(std::clamp<size_t>(had_head ? remaining_body(parser) : 0, kMinReadBytes, kMaxReadBytes));
+        if (is_body) extend_deadline();
+        co_await receive(std::clamp<size_t>(is_body ? remaining_body(parser) : 0, kMinReadBytes, kMaxReadBytes));
       } else if (error) {
         co_return error;
-      } else if (!had_head && !parser.is_done() &&
-                 beast::iequals(parser.get()[beast::http::field::expect], "100-continue")) {
-        co_await send("HTTP/1.1 100 Continue\r\n\r\n");
       }
     }
     deadline_ = kNever;
@@ -142,28 +180,41 @@ class Connection : public std::enable_shared_from_this<Connection> {
     co_return error_code{};
   }
 
+  // Bytes count as they arrive, so a length that is only announced costs nothing.
+  bool make_room(size_t bytes, Tally::Share& share) const {
+    const int64_t others = share.set(static_cast<int64_t>(bytes));
+    return bytes <= kAlwaysReadBodyBytes || others < site_.options.max_total_body_bytes;
+  }
+
   static uint64_t remaining_body(const Parser& parser) {
     return parser.content_length_remaining().value_or(kMaxReadBytes);
   }
 
-  static Request take_request(Parser& parser) {
-    auto& message = parser.get();
+  static Head head_of(const Parser& parser) {
+    const auto& message = parser.get();
     const std::string_view target(message.target().data(), message.target().size());
-    return {.method = message.method() == beast::http::verb::head ? "GET" : std::string(message.method_string()),
-            .path = std::string(target.substr(0, target.find('?'))),
-            .body = std::move(message.body())};
+    Head head{.method = message.method() == beast::http::verb::head ? "GET" : std::string(message.method_string()),
+              .path = std::string(target.substr(0, target.find('?')))};
+    for (const auto& field : message) {
+      std::string name(field.name_string());
+      for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+      head.fields.emplace_back(std::move(name), std::string(field.value()));
+    }
+    return head;
   }
 
-  Response refusal(error_code error) const {
+  Response refusal(error_code error, Visit& visit) const {
     if (error == beast::http::error::body_limit) {
-      return site_.handler.refusal(413, fmt::format("The request body is over the limit of {}; send less",
-                                                    format_bytes(static_cast<int64_t>(site_.options.max_body_bytes))));
+      return visit.refuse(413, fmt::format("The request body is over the limit of {}; send less",
+                                           format_bytes(static_cast<int64_t>(site_.options.max_body_bytes))));
     }
     if (error == beast::http::error::header_limit) {
-      return site_.handler.refusal(431,
-                                   fmt::format("The headers are over the limit of {}", format_bytes(kMaxHeadBytes)));
+      return visit.refuse(431, fmt::format("The headers are over the limit of {}", format_bytes(kMaxHeadBytes)));
     }
-    return site_.handler.refusal(400, fmt::format("This is not a valid plain HTTP/1.1 request: {}", error.message()));
+    if (error == asio::error::no_buffer_space) {
+      return visit.refuse(429, "The server is reading too many large requests; try again soon");
+    }
+    return visit.refuse(400, fmt::format("This is not a valid plain HTTP/1.1 request: {}", error.message()));
   }
 
   void begin_exchange(Framing framing) {
@@ -172,7 +223,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
         if (const auto self = weak.lock()) self->news_.cancel();
       });
     };
-    outbox_ = std::make_shared<Outbox>(framing, site_.options.max_backlog_bytes, std::move(wake));
+    outbox_ = std::make_shared<Outbox>(std::move(framing), site_.options.max_backlog_bytes, std::move(wake));
     last_write_ = Clock::now();
     ++site_.open_exchanges;
   }
@@ -254,7 +305,21 @@ class Connection : public std::enable_shared_from_this<Connection> {
   std::shared_ptr<Outbox> outbox_;  // of the exchange under way
   Clock::time_point deadline_ = kNever;
   Clock::time_point last_write_;
+  std::optional<Clock::time_point> idle_since_;  // while it waits for a head
+  bool has_place_ = false;                       // within the limit on connections
 };
+
+ListenOptions fit_to_file_limit(ListenOptions options) {
+  constexpr int64_t kReserve = kMaxSurplusConnections + kOtherFiles;
+  rlimit files{};
+  if (getrlimit(RLIMIT_NOFILE, &files) == 0 && std::cmp_less(files.rlim_cur, options.max_connections + kReserve)) {
+    const auto limit = static_cast<int64_t>(files.rlim_cur);
+    options.max_connections = std::min(options.max_connections, std::max(limit - kReserve, limit / 4));
+    log::warning("Taking at most {} connections, since the process may open only {} files; see ulimit -n",
+                 options.max_connections, limit);
+  }
+  return options;
+}
 
 tcp::acceptor bind(asio::io_context& context, const ListenOptions& options) {
   try {
@@ -277,7 +342,7 @@ tcp::acceptor bind(asio::io_context& context, const ListenOptions& options) {
 class Listener::Network {
  public:
   Network(const ListenOptions& options, Handler& handler)
-      : site_{.options = options, .handler = handler},
+      : site_{.options = fit_to_file_limit(options), .handler = handler},
         acceptor_(bind(context_, options)),
         port_(acceptor_.local_endpoint().port()) {
     asio::co_spawn(context_, accept(), asio::detached);
@@ -301,14 +366,16 @@ class Listener::Network {
     asio::steady_timer timer(context_);
     for (;;) {
       error_code error;
-      tcp::socket socket(context_);
-      co_await acceptor_.async_accept(socket, into(error));
-      if (!error) {
-        asio::co_spawn(context_, Connection::run(std::make_shared<Connection>(std::move(socket), site_)),
-                       asio::detached);
-        continue;
+      if (std::ssize(site_.connections) < site_.options.max_connections + kMaxSurplusConnections) {
+        tcp::socket socket(context_);
+        co_await acceptor_.async_accept(socket, into(error));
+        if (!error) {
+          asio::co_spawn(context_, Connection::run(std::make_shared<Connection>(std::move(socket), site_)),
+                         asio::detached);
+          continue;
+        }
+        log::warning("Cannot accept a connection: {}", error.message());
       }
-      log::warning("Cannot accept a connection: {}", error.message());
       timer.expires_after(kAcceptRetryTime);
       co_await timer.async_wait(into(error));
     }
@@ -317,8 +384,9 @@ class Listener::Network {
   // One sweep serves all connections, so that a write sets no timer.
   awaitable<void> check_times() {
     const ListenOptions& options = site_.options;
-    const auto period = std::min<Clock::duration>(std::min(options.stall_timeout, options.heartbeat_interval) / 4,
-                                                  std::chrono::seconds(1));
+    const auto period = std::min<Clock::duration>(
+        std::min({options.stall_timeout, options.heartbeat_interval, options.crowded_timeout}) / 4,
+        std::chrono::seconds(1));
     asio::steady_timer timer(context_);
     for (;;) {
       error_code ignored;

@@ -14,12 +14,20 @@ std::string_view reason_phrase(int status) {
       return "OK";
     case 400:
       return "Bad Request";
+    case 401:
+      return "Unauthorized";
+    case 403:
+      return "Forbidden";
     case 404:
       return "Not Found";
     case 405:
       return "Method Not Allowed";
+    case 409:
+      return "Conflict";
     case 413:
       return "Content Too Large";
+    case 429:
+      return "Too Many Requests";
     case 431:
       return "Request Header Fields Too Large";
     case 503:
@@ -32,7 +40,7 @@ std::string_view reason_phrase(int status) {
 }  // namespace
 
 Outbox::Outbox(Framing framing, size_t max_backlog_bytes, std::function<void()> wake)
-    : framing_(framing), max_backlog_bytes_(max_backlog_bytes), wake_(std::move(wake)) {}
+    : framing_(std::move(framing)), max_backlog_bytes_(max_backlog_bytes), wake_(std::move(wake)) {}
 
 void Outbox::respond(const Response& response) {
   std::unique_lock lock(mutex_);
@@ -42,7 +50,8 @@ void Outbox::respond(const Response& response) {
     close();
     return;
   }
-  append_head(response.status, response.content_type, fmt::format("Content-Length: {}\r\n", response.body.size()));
+  append_head(response.status, response.content_type,
+              fmt::format("Content-Length: {}\r\n{}", response.body.size(), response.fields));
   if (framing_.has_body) pending_ += response.body;
   state_ = State::kComplete;
   wake_writer();
@@ -95,6 +104,11 @@ bool Outbox::is_open() const {
   return state_ == State::kOpen;
 }
 
+bool Outbox::is_stream() const {
+  const std::lock_guard lock(mutex_);
+  return is_stream_;
+}
+
 bool Outbox::has_overflowed() const {
   const std::lock_guard lock(mutex_);
   return has_overflowed_;
@@ -127,8 +141,9 @@ void Outbox::close() {
 }
 
 void Outbox::append_head(int status, std::string_view content_type, std::string_view more_fields) {
-  fmt::format_to(std::back_inserter(pending_), "HTTP/1.1 {} {}\r\nContent-Type: {}\r\n{}Connection: {}\r\n\r\n", status,
-                 reason_phrase(status), content_type, more_fields, framing_.keep_alive ? "keep-alive" : "close");
+  fmt::format_to(std::back_inserter(pending_), "HTTP/1.1 {} {}\r\nContent-Type: {}\r\n{}{}Connection: {}\r\n\r\n",
+                 status, reason_phrase(status), content_type, more_fields, framing_.fields,
+                 framing_.keep_alive ? "keep-alive" : "close");
 }
 
 void Outbox::append_chunk(std::string_view bytes) {

@@ -11,6 +11,7 @@ struct Framing {
   bool keep_alive = true;
   bool has_chunks = true;  // false for HTTP/1.0, where closing the connection ends a stream
   bool has_body = true;    // false for HEAD
+  std::string fields;      // for the head, whatever the response
 };
 
 // One response's bytes, on their way from the threads that make them to the thread that writes them. What piles up
@@ -29,6 +30,7 @@ class Outbox final : public Responder {
   void end_events(std::string_view last_events) override;
   void on_disconnect(std::function<void()> callback) override;
   bool is_open() const override;
+  bool is_stream() const override;
 
   // Replaces `bytes` with what is waiting.
   State take(std::string& bytes);

@@ -29,12 +29,11 @@ std::string choice_object(int32_t index, std::string_view members, std::optional
 // What the two forms of reply share.
 class Envelope {
  public:
-  Envelope(std::shared_ptr<const Call> call, const TextModel& text) : call_(std::move(call)) {
+  Envelope(std::shared_ptr<const Call> call, const TextModel& text, std::string_view id) : call_(std::move(call)) {
     const bool is_chat = call_->job.conversation.has_value();
     const char* chat_object = options().streams ? "chat.completion.chunk" : "chat.completion";
     head_ =
-        fmt::format(R"("id":"{}-{:016x}{:016x}","object":"{}","created":{},"model":{})", is_chat ? "chatcmpl" : "cmpl",
-                    fresh_random_bits(), fresh_random_bits(), is_chat ? chat_object : "text_completion",
+        fmt::format(R"("id":"{}","object":"{}","created":{},"model":{})", id, is_chat ? chat_object : "text_completion",
                     std::time(nullptr), json_string(options().model_name));
     if (is_chat && options().returns_prompt_ids) {
       first_members_ = ",\"prompt_token_ids\":" + json_list(call_->job.prompts.front());
@@ -137,8 +136,8 @@ http::Response error_response(const ApiError& error) {
 }
 
 std::unique_ptr<ReplySink> make_reply_sink(std::shared_ptr<const Call> call, const TextModel& text,
-                                           std::shared_ptr<http::Responder> responder) {
-  Envelope envelope(std::move(call), text);
+                                           std::shared_ptr<http::Responder> responder, std::string_view id) {
+  Envelope envelope(std::move(call), text, id);
   if (envelope.options().streams) return std::make_unique<StreamedReply>(std::move(envelope), std::move(responder));
   return std::make_unique<WholeReply>(std::move(envelope), std::move(responder));
 }

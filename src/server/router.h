@@ -1,0 +1,35 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "server/gate.h"
+#include "server/http/listener.h"
+#include "server/work_queue.h"
+
+namespace moat {
+
+// Gives each request an id, takes it past the gate, and runs its route. Bodies are handled on worker threads, so that
+// none holds up the network.
+class Router final : public http::Handler {
+ public:
+  // `service` must outlive it.
+  Router(Service& service, Gate gate);
+
+  std::unique_ptr<http::Visit> begin(http::Head head) override;
+
+ private:
+  class Visit;
+
+  WorkQueue& workers_for(size_t body_bytes);
+
+  Service& service_;
+  const Gate gate_;
+  const std::vector<Route> routes_;
+  // Apart, so that a request never waits for a much longer prompt to be tokenised.
+  WorkQueue short_bodies_{2};
+  WorkQueue long_bodies_{2};
+  WorkQueue huge_bodies_{2};
+};
+
+}  // namespace moat
