@@ -43,7 +43,7 @@ install_build_packages() {
   if grep -qsx 'VERSION_CODENAME=bookworm' /etc/os-release; then boost=libboost1.81-dev; fi
   install_packages g++ cmake ninja-build "$boost" nlohmann-json3-dev libcli11-dev libfmt-dev libspdlog-dev libhwy-dev \
     libpcre2-dev libcurl4-openssl-dev prometheus-cpp-dev libopenmpi-dev openmpi-bin libssl-dev libyaml-dev \
-    ca-certificates "$@"
+    libutf8proc-dev ca-certificates "$@"
 }
 
 install_test_tools() {

@@ -5,7 +5,6 @@
 #include <bit>
 #include <charconv>
 #include <cstring>
-#include <functional>
 
 #include "base/error.h"
 #include "base/random.h"
@@ -114,39 +113,13 @@ TokenId BytePairEncoder::find(std::string_view token) const {
   return slots_[slot_of(token)].id;
 }
 
-void BytePairEncoder::append_encoded(std::string_view piece, Scratch& scratch, std::vector<TokenId>& ids) const {
+void BytePairEncoder::append_encoded(std::string_view piece, PairMerger& merger, std::vector<TokenId>& ids) const {
   if (piece.empty()) return;
   if (const TokenId whole = find(piece); whole != kNone) return ids.push_back(whole);
 
-  const auto end = static_cast<int32_t>(piece.size());
-  std::vector<Scratch::Part>& parts = scratch.parts;
-  std::vector<uint64_t>& joins = scratch.joins;
-  const auto offer_join = [&](int32_t first) {
-    Scratch::Part& part = parts[first];
-    part.joined = part.next == end ? kNone : find(piece.substr(first, parts[part.next].next - first));
-    if (part.joined == kNone) return;
-    joins.push_back(static_cast<uint64_t>(part.joined) << 32 | first);
-    std::ranges::push_heap(joins, std::greater());
-  };
-
-  parts.resize(end);
-  for (int32_t i = 0; i < end; ++i) parts[i] = {.token = find(piece.substr(i, 1)), .previous = i - 1, .next = i + 1};
-  for (int32_t i = 0; i < end; ++i) offer_join(i);
-  while (!joins.empty()) {
-    std::ranges::pop_heap(joins, std::greater());
-    const auto joined = static_cast<TokenId>(joins.back() >> 32);
-    const auto first = static_cast<int32_t>(joins.back());
-    joins.pop_back();
-    Scratch::Part& part = parts[first];
-    if (part.joined != joined) continue;
-    parts[part.next].joined = kNone;
-    part.token = joined;
-    part.next = parts[part.next].next;
-    if (part.next != end) parts[part.next].previous = first;
-    offer_join(first);
-    if (first != 0) offer_join(part.previous);
-  }
-  for (int32_t i = 0; i != end; i = parts[i].next) ids.push_back(parts[i].token);
+  for (const char byte : piece) merger.add_symbol(byte_tokens_[static_cast<uint8_t>(byte)]);
+  const auto rank_of = [&](const PairMerger::Pair& pair) { return find(piece.substr(pair.begin, pair.end - pair.begin)); };
+  merger.append_merged(rank_of, std::identity(), ids);
 }
 
 }  // namespace moat

@@ -51,6 +51,12 @@ const std::string& JsonField::string() const { return checked(is_string(), "a st
 
 bool JsonField::boolean() const { return checked(*this && value_->is_boolean(), "true or false").get<bool>(); }
 
+int64_t JsonField::whole_number(int64_t most) const {
+  const auto number = checked(*this && value_->is_number_integer(), "an integer").get<int64_t>();
+  if (number < 0 || number > most) fail(fmt::format("must be from 0 to {}", most));
+  return number;
+}
+
 void JsonField::require_equal(std::string_view wanted) const {
   if (string() != wanted) fail_choice({wanted});
 }

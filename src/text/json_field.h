@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <initializer_list>
 #include <nlohmann/json_fwd.hpp>
 #include <string>
@@ -31,6 +32,9 @@ class JsonField {
   const std::string& string() const;
   std::string string_or_empty() const { return *this ? string() : ""; }
   bool boolean() const;
+  bool boolean_or(bool absent) const { return *this ? boolean() : absent; }
+  // From 0 to `most`.
+  int64_t whole_number(int64_t most) const;
 
   // The meaning of a string that must be one of `choices`.
   template <typename T>

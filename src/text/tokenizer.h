@@ -10,7 +10,7 @@
 
 namespace moat {
 
-// Text to ids and back. Any thread may call it. No input throws: invalid UTF-8 is read, and written, as U+FFFD.
+// Text to ids and back. Any thread may call it. Invalid UTF-8 is read, and written, as U+FFFD.
 class Tokenizer {
  public:
   virtual ~Tokenizer() = default;
@@ -24,10 +24,15 @@ class Tokenizer {
   // Also turns the spellings of control tokens into their ids. Only for a raw prompt, never for a part of a chat.
   virtual std::vector<TokenId> encode_with_controls(std::string_view text) const = 0;
 
+  // What the model expects before a raw prompt, such as BOS. No method of encoding adds it.
+  virtual std::span<const TokenId> opening_tokens() const { return {}; }
+
   // The token's bytes, which may end inside a character, or a control token's spelling. Empty for an unknown id.
   virtual std::string_view bytes_of(TokenId id) const = 0;
 
   virtual bool is_control(TokenId id) const = 0;
+  // A control token that a completion's text leaves out.
+  virtual bool is_special(TokenId id) const { return is_control(id); }
   virtual std::optional<TokenId> find_control(std::string_view spelling) const = 0;
 
   std::vector<TokenId> encode(std::string_view text) const;

@@ -33,6 +33,27 @@ inline char32_t read_code_point(std::string_view text, size_t& position) {
   return code_point;
 }
 
+// The bytes of valid `text` that its leading characters of some kind take up.
+template <typename IsOfKind>
+size_t size_of_leading(std::string_view text, const IsOfKind& is_of_kind) {
+  size_t size = 0;
+  for (size_t next = 0; next < text.size() && is_of_kind(read_code_point(text, next));) size = next;
+  return size;
+}
+
+// The bytes of valid `text` that come before its trailing characters of some kind.
+template <typename IsOfKind>
+size_t size_before_trailing(std::string_view text, const IsOfKind& is_of_kind) {
+  size_t size = text.size();
+  while (size > 0) {
+    size_t last = size - 1;
+    while ((text[last] & 0xc0) == 0x80) --last;
+    if (size_t next = last; !is_of_kind(read_code_point(text, next))) break;
+    size = last;
+  }
+  return size;
+}
+
 // A user's text made fit for an error message: short, valid, on one line and in quotes.
 std::string quoted_excerpt(std::string_view text);
 

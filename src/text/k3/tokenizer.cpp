@@ -1,11 +1,9 @@
 #include "text/k3/tokenizer.h"
 
-#include <bitset>
-#include <set>
-#include <unordered_map>
-
 #include "base/error.h"
+#include "text/spelling_table.h"
 #include "text/splitter.h"
+#include "text/unicode.h"
 #include "text/utf8.h"
 
 namespace moat::k3 {
@@ -23,13 +21,6 @@ std::string split_pattern() {
       fmt::arg("contraction", "(?i:'s|'t|'re|'ve|'m|'ll|'d)?"), fmt::arg("space", R"(\p{White_Space})"));
 }
 
-// As Python's str.isspace.
-bool is_space(char32_t c) {
-  if (c < 0x80) return (c >= 0x9 && c <= 0xd) || (c >= 0x1c && c <= 0x20);
-  return c == 0x85 || c == 0xa0 || c == 0x1680 || (c >= 0x2000 && c <= 0x200a) || c == 0x2028 || c == 0x2029 ||
-         c == 0x202f || c == 0x205f || c == 0x3000;
-}
-
 // Moonshot's tokenizer encodes long text in parts, and the ids depend on where it cuts.
 template <typename Take>
 void for_each_part(std::string_view text, const Take& take_part) {
@@ -41,7 +32,7 @@ void for_each_part(std::string_view text, const Take& take_part) {
   bool run_is_space = false;
   for (size_t next = 0; next < text.size(); ++slice_characters, ++run_characters) {
     const size_t here = next;
-    if (is_space(read_code_point(text, next)) != run_is_space) {
+    if (is_python_space(read_code_point(text, next)) != run_is_space) {
       run_is_space = !run_is_space;
       run_characters = 0;
     }
@@ -69,10 +60,8 @@ class KimiTokenizer final : public Tokenizer {
     }
     for (int32_t i = 0; i < kControlTokens; ++i) {
       const std::string& spelling = spellings_[i];
-      require(controls_.emplace(spelling, encoder_.size() + i).second, "two control tokens are spelled {}",
+      require(controls_.add(spelling, encoder_.size() + i), "two control tokens are spelled {}",
               quoted_excerpt(spelling));
-      spelling_sizes_.insert(spelling.size());
-      spelling_starts_.set(static_cast<uint8_t>(spelling[0]));
     }
   }
 
@@ -86,15 +75,10 @@ class KimiTokenizer final : public Tokenizer {
   std::vector<TokenId> encode_with_controls(std::string_view text) const override {
     std::vector<TokenId> ids;
     for_each_part(to_valid_utf8(text), [&](std::string_view part) {
-      for (size_t plain = 0; plain < part.size();) {
-        const std::optional<TokenId> control = leading_control(part.substr(plain));
-        if (!control) {
-          ++plain;
-          continue;
-        }
-        append_part(part.substr(0, plain), ids);
-        ids.push_back(*control);
-        part.remove_prefix(std::exchange(plain, 0) + bytes_of(*control).size());
+      while (const std::optional<SpellingTable::Match> control = controls_.search(part)) {
+        append_part(part.substr(0, control->begin), ids);
+        ids.push_back(control->token);
+        part.remove_prefix(control->end);
       }
       append_part(part, ids);
     });
@@ -109,31 +93,19 @@ class KimiTokenizer final : public Tokenizer {
   bool is_control(TokenId id) const override { return id >= encoder_.size() && id < vocab_size(); }
 
   std::optional<TokenId> find_control(std::string_view spelling) const override {
-    const auto found = controls_.find(spelling);
-    if (found == controls_.end()) return std::nullopt;
-    return found->second;
+    return controls_.find(spelling);
   }
 
  private:
   void append_part(std::string_view part, std::vector<TokenId>& ids) const {
-    BytePairEncoder::Scratch scratch;
-    splitter_.split(part, [&](std::string_view piece) { encoder_.append_encoded(piece, scratch, ids); });
-  }
-
-  std::optional<TokenId> leading_control(std::string_view text) const {
-    if (!spelling_starts_[static_cast<uint8_t>(text[0])]) return std::nullopt;
-    for (const size_t size : spelling_sizes_) {
-      if (const std::optional<TokenId> control = find_control(text.substr(0, size))) return control;
-    }
-    return std::nullopt;
+    PairMerger merger;
+    splitter_.split(part, [&](std::string_view piece) { encoder_.append_encoded(piece, merger, ids); });
   }
 
   BytePairEncoder encoder_;
   Splitter splitter_{split_pattern()};
   std::vector<std::string> spellings_;
-  std::unordered_map<std::string_view, TokenId> controls_;  // keyed by views of spellings_
-  std::set<size_t, std::greater<>> spelling_sizes_;
-  std::bitset<256> spelling_starts_;
+  SpellingTable controls_;
 };
 
 }  // namespace
