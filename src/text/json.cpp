@@ -73,13 +73,6 @@ void append_quoted(std::string_view text, std::string& out) {
   out += '"';
 }
 
-// fmt picks the digits and the notation as Python does, but leaves out a zero fraction.
-void append_double(double value, std::string& out) {
-  const std::string digits = fmt::format("{}", value);
-  out += digits;
-  if (digits.find_first_of(".e") == std::string::npos) out += ".0";
-}
-
 // An object's keys are already sorted by bytes, which in UTF-8 is by code point.
 void append_canonical(const json& value, std::string& out) {
   if (value.is_structured()) {
@@ -96,7 +89,7 @@ void append_canonical(const json& value, std::string& out) {
   } else if (value.is_string()) {
     append_quoted(value.get_ref<const std::string&>(), out);
   } else if (value.is_number_float()) {
-    append_double(value.get<double>(), out);
+    out += python_float(value.get<double>());
   } else if (value.is_binary()) {
     out.append(value.get_binary().begin(), value.get_binary().end());
   } else {
@@ -130,6 +123,12 @@ std::string canonical_json(const json& value) {
   std::string text;
   append_canonical(value, text);
   return text;
+}
+
+// fmt picks the digits and the notation as Python does, but leaves out a zero fraction.
+std::string python_float(double value) {
+  const std::string digits = fmt::format("{}", value);
+  return digits.find_first_not_of("-0123456789") == std::string::npos ? digits + ".0" : digits;
 }
 
 void append_json_escaped(std::string_view text, std::string& out) {

@@ -23,6 +23,9 @@ std::optional<std::string> unquote_json(std::string_view quoted);
 // As Python's json.dumps prints it with sorted keys, no spaces and no ASCII escapes.
 std::string canonical_json(const nlohmann::json& value);
 
+// As Python prints it.
+std::string python_float(double value);
+
 // Appends what goes between the quotes of a JSON string.
 void append_json_escaped(std::string_view text, std::string& out);
 
