@@ -118,7 +118,9 @@ void BytePairEncoder::append_encoded(std::string_view piece, PairMerger& merger,
   if (const TokenId whole = find(piece); whole != kNone) return ids.push_back(whole);
 
   for (const char byte : piece) merger.add_symbol(byte_tokens_[static_cast<uint8_t>(byte)]);
-  const auto rank_of = [&](const PairMerger::Pair& pair) { return find(piece.substr(pair.begin, pair.end - pair.begin)); };
+  const auto rank_of = [&](const PairMerger::Pair& pair) {
+    return find(piece.substr(pair.begin, pair.end - pair.begin));
+  };
   merger.append_merged(rank_of, std::identity(), ids);
 }
 

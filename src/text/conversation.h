@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -44,6 +45,11 @@ struct Conversation {
   std::string chosen_tool;  // for kNamed
   ResponseFormat response_format = ResponseFormat::kText;
   std::string response_schema_json;  // for kJsonSchema
+
+  // For a model with a chat template.
+  bool states_thinking = false;  // `thinking` is the request's choice, and not the default
+  std::string tools_as_sent;     // if not empty, `tools_json` with its keys in the client's order
+  std::map<std::string, std::string> template_arguments;  // JSON, by the name of the template's variable
 };
 
 }  // namespace moat

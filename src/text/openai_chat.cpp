@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <nlohmann/json.hpp>
 #include <set>
 
 #include "text/json.h"
@@ -112,16 +113,16 @@ void parse_messages(const JsonField& messages, Conversation& conversation, ToolN
 }
 
 // Fields are read from the weakest to the strongest, so that all are checked and the strongest decides.
-ThinkingEffort parse_thinking(const JsonField& body) {
+void parse_thinking(const JsonField& body, Conversation& conversation) {
   const JsonField thinking = body["thinking"];
   const JsonField kwargs = body["chat_template_kwargs"];
   thinking.allow_only({"type", "effort", "keep"});
-  kwargs.allow_only({"thinking", "enable_thinking", "thinking_effort"});
 
   bool is_on = true;
   ThinkingEffort level = ThinkingEffort::kMax;
   for (const JsonField& field : {body["reasoning_effort"], thinking["effort"], kwargs["thinking_effort"]}) {
     if (!field) continue;
+    conversation.states_thinking = true;
     const ThinkingEffort effort = parse_effort(field);
     if (effort == ThinkingEffort::kOff) {
       is_on = false;
@@ -134,7 +135,16 @@ ThinkingEffort parse_thinking(const JsonField& body) {
     if (field) is_on = field.boolean();
   }
   if (is_on && thinking["keep"]) thinking["keep"].require_equal("all");
-  return is_on ? level : ThinkingEffort::kOff;
+  conversation.thinking = is_on ? level : ThinkingEffort::kOff;
+  if (thinking["type"] || kwargs["enable_thinking"] || kwargs["thinking"]) conversation.states_thinking = true;
+}
+
+// Those that parse_thinking does not read are the chat format's to honour or refuse.
+void parse_template_arguments(const JsonField& kwargs, Conversation& conversation) {
+  for (const std::string& name : kwargs.keys()) {
+    if (name == "thinking" || name == "enable_thinking" || name == "thinking_effort") continue;
+    conversation.template_arguments[name] = canonical_json(kwargs.object().at(name));
+  }
 }
 
 void parse_tool_choice(const JsonField& choice, const ToolNames& names, Conversation& conversation) {
@@ -183,7 +193,8 @@ Conversation parse_conversation(const nlohmann::json& body) {
   ToolNames names;
   conversation.tools_json = parse_tools(root["tools"], names);
   parse_messages(root["messages"], conversation, names);
-  conversation.thinking = parse_thinking(root);
+  parse_thinking(root, conversation);
+  parse_template_arguments(root["chat_template_kwargs"], conversation);
   parse_tool_choice(root["tool_choice"], names, conversation);
   parse_response_format(root["response_format"], conversation);
   return conversation;

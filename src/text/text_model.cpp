@@ -8,8 +8,10 @@
 #include "base/error.h"
 #include "text/json.h"
 #include "text/json_field.h"
+#include "text/json_tokenizer/tokenizer.h"
 #include "text/k3/chat_format.h"
 #include "text/k3/tokenizer.h"
+#include "text/templated/chat_format.h"
 #include "text/utf8.h"
 
 namespace moat {
@@ -19,6 +21,8 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kVocabularyFile = "tiktoken.model";
 constexpr std::string_view kConfigFile = "tokenizer_config.json";
+constexpr std::string_view kTokenizerFile = "tokenizer.json";
+constexpr std::string_view kTemplateFile = "chat_template.jinja";
 
 // A dangling link counts, since it is a broken file and not an absent one.
 bool is_listed(const fs::path& path) {
@@ -58,17 +62,11 @@ TextModel without_tokenizer(std::string_view cause) {
           .why_no_chat_format = fmt::format("{}, so it cannot chat; send token ids to /v1/completions", cause)};
 }
 
-}  // namespace
+std::string without_chat(std::string_view cause) {
+  return fmt::format("{}; write the prompt yourself and send it to /v1/completions", cause);
+}
 
-TextModel load_text_model(const fs::path& folder) {
-  if (!is_listed(folder / kVocabularyFile)) {
-    if (is_listed(folder / "tokenizer.json")) {
-      return without_tokenizer("the model's tokenizer is a tokenizer.json, which moat does not read");
-    }
-    if (!is_listed(folder / kConfigFile)) {
-      return without_tokenizer(fmt::format("the model has no tokenizer ({} and {})", kVocabularyFile, kConfigFile));
-    }
-  }
+TextModel load_tiktoken_model(const fs::path& folder) {
   BytePairEncoder encoder = parse_file(folder / kVocabularyFile, BytePairEncoder::from_tiktoken);
   TextModel model;
   model.tokenizer = parse_file(folder / kConfigFile, [&](std::string_view text) {
@@ -76,11 +74,70 @@ TextModel load_text_model(const fs::path& folder) {
   });
   model.chat_format = k3::make_chat_format(model.tokenizer);
   if (!model.chat_format) {
-    model.why_no_chat_format =
-        "the model's tokenizer lacks Kimi K3's control tokens, and K3's is the only chat format that moat has; "
-        "write the prompt yourself and send it to /v1/completions";
+    model.why_no_chat_format = without_chat("the model's tokenizer lacks Kimi K3's control tokens");
   }
   return model;
+}
+
+templated::ChatSettings read_chat_settings(const JsonField& config) {
+  templated::ChatSettings settings;
+  for (const char* const name : {"bos_token", "eos_token", "pad_token", "unk_token"}) {
+    const JsonField token = config[name];
+    if (token) settings.special_tokens[name] = (token.is_string() ? token : token["content"]).string();
+  }
+  const JsonField templates = config["chat_template"];
+  if (!templates.is_array()) {
+    settings.chat_template = templates.string_or_empty();
+    return settings;
+  }
+  for (const JsonField& named : templates.items()) {
+    if (named["name"].string() == "default") settings.chat_template = named["template"].string();
+    if (named["name"].string() == "tool_use") settings.tool_template = named["template"].string();
+  }
+  return settings;
+}
+
+// Files that cannot be read are broken. Those that ask for what moat lacks leave the rest of the model usable.
+TextModel load_json_model(const fs::path& folder) {
+  const nlohmann::json file = parse_file(folder / kTokenizerFile, parse_json);
+  templated::ChatSettings settings;
+  if (is_listed(folder / kConfigFile)) {
+    settings = parse_file(folder / kConfigFile, [](std::string_view text) {
+      return read_chat_settings(JsonField(parse_json(text), "the file"));
+    });
+  }
+  if (is_listed(folder / kTemplateFile)) {
+    settings.chat_template =
+        parse_file(folder / kTemplateFile, [](std::string_view text) { return std::string(text); });
+  }
+
+  std::shared_ptr<const JsonTokenizer> tokenizer;
+  try {
+    tokenizer = std::make_shared<JsonTokenizer>(JsonField(file, "the file"));
+  } catch (const InputError& error) {
+    return without_tokenizer(fmt::format("the model's {} cannot be used ({})", kTokenizerFile, error.what()));
+  }
+  if (settings.chat_template.empty()) {
+    return {.tokenizer = tokenizer, .why_no_chat_format = without_chat("the model has no chat template")};
+  }
+  try {
+    return {.tokenizer = tokenizer, .chat_format = templated::make_chat_format(tokenizer, settings)};
+  } catch (const InputError& error) {
+    const std::string cause = fmt::format("the model's chat template cannot be used ({})", error.what());
+    return {.tokenizer = tokenizer, .why_no_chat_format = without_chat(cause)};
+  }
+}
+
+}  // namespace
+
+TextModel load_text_model(const fs::path& folder) {
+  if (is_listed(folder / kVocabularyFile)) return load_tiktoken_model(folder);
+  if (is_listed(folder / kTokenizerFile)) return load_json_model(folder);
+  require(
+      !is_listed(folder / kConfigFile),
+      "cannot load the tokenizer in {}: it has {}, but neither {} nor {}. Download the model's tokenizer files again.",
+      folder.string(), kConfigFile, kTokenizerFile, kVocabularyFile);
+  return without_tokenizer(fmt::format("the model has no tokenizer ({} or {})", kTokenizerFile, kVocabularyFile));
 }
 
 }  // namespace moat

@@ -170,12 +170,17 @@ TEST(Request, ABadOptionIsRefusedByItsPath) {
       {R"("thinking": true)", "thinking must be an object"},
       {R"("thinking": {"keep": "none"})", "thinking.keep must be 'all'"},
       {R"("thinking": {"budget_tokens": 9})", "thinking does not support 'budget_tokens'"},
-      {R"("chat_template_kwargs": {"x": 1})", "chat_template_kwargs does not support 'x'"},
+      {R"("chat_template_kwargs": [])", "chat_template_kwargs must be an object"},
   };
   for (const auto& bad : cases) {
     EXPECT_EQ(input_error_of([&] { parse(kUser, bad.first); }).substr(0, bad.second.size()), bad.second);
   }
   EXPECT_EQ(input_error_of([] { parse_conversation(parse_json("[]")); }), "body must be an object");
+}
+
+TEST(Prompt, RefusesArgumentsForATemplate) {
+  EXPECT_TRUE(contains(input_error_of([] { prompt(kUser, R"("chat_template_kwargs": {"x": 1})"); }),
+                       "chat_template_kwargs does not support 'x'"));
 }
 
 TEST(Prompt, WritesMessagesAndOpensTheReply) {

@@ -64,7 +64,7 @@ TEST(BytePairEncoder, JoinsTheLowestRankLeftmostFirst) {
     }
     std::ranges::rotate(tokens, tokens.begin() + trial);
     const BytePairEncoder encoder = BytePairEncoder::from_tiktoken(vocabulary_with(tokens));
-    BytePairEncoder::Scratch scratch;
+    PairMerger scratch;
     for (int word = 0; word < 20; ++word) {
       const std::string piece = dice.join({"a", "b", tokens[word]}, 12);
       Ids ids;
@@ -162,7 +162,7 @@ TEST(TextModel, ABrokenFileIsNamedWithItsFault) {
                         const std::optional<std::string>& config_file) {
     return input_error_of([&] { load_files(vocabulary_file, config_file); });
   };
-  EXPECT_TRUE(contains(error(std::nullopt, config), "tiktoken.model: it is missing"));
+  EXPECT_TRUE(contains(error(std::nullopt, config), "neither tokenizer.json nor tiktoken.model"));
   EXPECT_TRUE(contains(error(vocabulary, std::nullopt), "tokenizer_config.json: it is missing"));
   EXPECT_TRUE(contains(error("", config), "the byte 0 has no token"));
   EXPECT_TRUE(contains(error(vocabulary.substr(0, vocabulary.size() - 2), config), "line 256 is not"));

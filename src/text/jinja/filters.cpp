@@ -147,7 +147,8 @@ Value select(const Call& call) {
   List items = call.items();
   std::erase_if(items, [&](const Value& item) {
     const Value value = test == 1 ? call.attribute(item, given[0]) : item;
-    const bool passes = given.size() > test ? apply_test(given[test].bytes(), value, rest, call.budget) : value.is_true();
+    const bool passes =
+        given.size() > test ? apply_test(given[test].bytes(), value, rest, call.budget) : value.is_true();
     return passes != call.name.starts_with("select");
   });
   return Value(std::move(items));
@@ -204,11 +205,28 @@ Value apply_without_arguments(const Call& call) {
 }
 
 constexpr std::pair<std::string_view, Value (*)(const Call&)> kFiltersWithArguments[] = {
-    {"trim", as_string_method}, {"replace", as_string_method}, {"upper", as_string_method},
-    {"lower", as_string_method}, {"capitalize", as_string_method}, {"default", with_default}, {"d", with_default},
-    {"tojson", to_json}, {"indent", indent}, {"int", to_number}, {"float", to_number}, {"join", join}, {"map", map},
-    {"select", select}, {"reject", select}, {"selectattr", select}, {"rejectattr", select}, {"sort", sort},
-    {"dictsort", sort_dict}, {"min", extreme}, {"max", extreme}, {"unique", unique}};
+    {"trim", as_string_method},
+    {"replace", as_string_method},
+    {"upper", as_string_method},
+    {"lower", as_string_method},
+    {"capitalize", as_string_method},
+    {"default", with_default},
+    {"d", with_default},
+    {"tojson", to_json},
+    {"indent", indent},
+    {"int", to_number},
+    {"float", to_number},
+    {"join", join},
+    {"map", map},
+    {"select", select},
+    {"reject", select},
+    {"selectattr", select},
+    {"rejectattr", select},
+    {"sort", sort},
+    {"dictsort", sort_dict},
+    {"min", extreme},
+    {"max", extreme},
+    {"unique", unique}};
 
 }  // namespace
 

@@ -53,7 +53,8 @@ std::optional<bool> test_kind(std::string_view name, const Value& subject) {
   if (name == "mapping") return subject.is(Kind::kDict);
   if (name == "odd" || name == "even") return (subject.integer() % 2 == 0) == (name == "even");
   if (name != "iterable" && name != "sequence") return std::nullopt;
-  return subject.is(Kind::kUndefined) || subject.is(Kind::kString) || subject.is(Kind::kList) || subject.is(Kind::kDict);
+  return subject.is(Kind::kUndefined) || subject.is(Kind::kString) || subject.is(Kind::kList) ||
+         subject.is(Kind::kDict);
 }
 
 }  // namespace
@@ -64,7 +65,8 @@ List Arguments::bind(std::span<const std::string_view> parameters) const {
   values.resize(parameters.size());
   for (const auto& [name, value] : named.members()) {
     const auto parameter = std::ranges::find(parameters, name.bytes());
-    if (parameter == parameters.end()) throw InputError("the argument {} is not supported", quoted_excerpt(name.bytes()));
+    if (parameter == parameters.end())
+      throw InputError("the argument {} is not supported", quoted_excerpt(name.bytes()));
     values[parameter - parameters.begin()] = value;
   }
   return values;
@@ -84,8 +86,14 @@ bool apply_test(std::string_view name, const Value& subject, const Arguments& ar
   if (const std::optional<bool> result = test_kind(name, subject)) return *result;
   if (name == "sameas") return subject.kind() == other.kind() && are_equal(subject, other, budget);
   if (name == "divisibleby") return !apply_operator("%", subject, other, budget).is_true();
-  constexpr std::array<std::pair<std::string_view, std::string_view>, 8> kComparisons = {
-      {{"equalto", "=="}, {"eq", "=="}, {"ne", "!="}, {"lt", "<"}, {"le", "<="}, {"gt", ">"}, {"ge", ">="}, {"in", "in"}}};
+  constexpr std::array<std::pair<std::string_view, std::string_view>, 8> kComparisons = {{{"equalto", "=="},
+                                                                                          {"eq", "=="},
+                                                                                          {"ne", "!="},
+                                                                                          {"lt", "<"},
+                                                                                          {"le", "<="},
+                                                                                          {"gt", ">"},
+                                                                                          {"ge", ">="},
+                                                                                          {"in", "in"}}};
   for (const auto& [word, symbol] : kComparisons) {
     if (name == word || name == symbol) return apply_operator(symbol, subject, other, budget).is_true();
   }

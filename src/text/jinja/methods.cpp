@@ -40,7 +40,8 @@ List split(const SourcedText& text, const Value& separator, int64_t limit, Budge
   if (separator.is_absent()) {
     while ((begin += size_of_leading(bytes.substr(begin), is_python_space)) < bytes.size()) {
       const bool is_last = !may_split();
-      const size_t size = size_of_leading(bytes.substr(begin), [&](char32_t c) { return is_last || !is_python_space(c); });
+      const size_t size =
+          size_of_leading(bytes.substr(begin), [&](char32_t c) { return is_last || !is_python_space(c); });
       parts.push_back(part_of(text, begin, begin + size, budget));
       begin += size;
     }

@@ -74,7 +74,8 @@ bool contains(const Value& whole, const Value& part, Budget& budget) {
 Value loop_attribute(const Value& loop, std::string_view name) {
   const int64_t index = loop.integer(), length = std::ssize(loop.list());
   if (name == "index0" || name == "index") return Value::integer(name == "index" ? index + 1 : index);
-  if (name == "revindex0" || name == "revindex") return Value::integer(length - (name == "revindex" ? index : index + 1));
+  if (name == "revindex0" || name == "revindex")
+    return Value::integer(length - (name == "revindex" ? index : index + 1));
   if (name == "first") return Value::boolean(index == 0);
   if (name == "last") return Value::boolean(index == length - 1);
   if (name == "length") return Value::integer(length);

@@ -61,7 +61,9 @@ class Parser {
   const std::string& name() { return expect(Token::Kind::kName, "a name"); }
   void close_tag() { expect(Token::Kind::kClose, "the end of the tag"); }
 
-  Node node(Kind kind, std::string name = {}) const { return {.kind = kind, .name = std::move(name), .line = peek().line}; }
+  Node node(Kind kind, std::string name = {}) const {
+    return {.kind = kind, .name = std::move(name), .line = peek().line};
+  }
   Node literal(Value value) const { return {.literal = std::move(value), .line = peek().line}; }
   Node string(std::string_view text) const { return literal(Value::string(text, Source::kTemplate)); }
 

@@ -29,12 +29,12 @@ struct Node {
     kBinary,     // left, right
     kCondition,  // test, value, other value
 
-    kBlock,     // statements
-    kOutput,    // value
-    kIf,        // test and block in turn
-    kFor,       // target, items, test, block, block for no items
-    kSet,       // target, value; a block may stand for a value
-    kMacro,     // parameters, block
+    kBlock,   // statements
+    kOutput,  // value
+    kIf,      // test and block in turn
+    kFor,     // target, items, test, block, block for no items
+    kSet,     // target, value; a block may stand for a value
+    kMacro,   // parameters, block
     kBreak,
     kContinue,
   };

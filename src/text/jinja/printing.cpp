@@ -51,7 +51,8 @@ std::string json_quoted(std::string_view text, bool escapes_non_ascii) {
 // JSON and Python's literals differ only in how they spell what is not a container.
 class LiteralPrinter {
  public:
-  LiteralPrinter(const JsonStyle& style, bool is_json, TextBuilder& out) : style_(style), is_json_(is_json), out_(out) {}
+  LiteralPrinter(const JsonStyle& style, bool is_json, TextBuilder& out)
+      : style_(style), is_json_(is_json), out_(out) {}
 
   void print(const Value& value, int depth = 0) {
     out_.budget().spend_steps(1);

@@ -8,8 +8,8 @@
 
 namespace moat::jinja {
 
-// A template in the part of Jinja that chat templates use (docs/text.md). Its output says which bytes are the template's
-// own, which no Jinja library keeps track of. Any thread may render it.
+// A template in the part of Jinja that chat templates use (docs/text.md). Its output says which bytes are the
+// template's own, which no Jinja library keeps track of. Any thread may render it.
 class Template {
  public:
   // Throws an InputError that names the line.

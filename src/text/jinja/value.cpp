@@ -57,9 +57,9 @@ bool Value::is_true() const {
 }
 
 std::string_view Value::kind_name() const {
-  constexpr std::array kNames = {"an undefined value", "none",     "a boolean", "an integer", "a float",
-                                 "a long integer",     "a string", "a list",    "a dict",     "a namespace",
-                                 "a loop",             "a macro"};
+  constexpr std::array kNames = {
+      "an undefined value", "none",   "a boolean", "an integer",  "a float", "a long integer",
+      "a string",           "a list", "a dict",    "a namespace", "a loop",  "a macro"};
   return kNames.at(static_cast<size_t>(kind_));
 }
 

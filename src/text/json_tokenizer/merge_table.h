@@ -18,8 +18,8 @@ TokenId read_token_id(const JsonField& field, size_t tokens);
 // A tokenizer.json's `model`: a vocabulary, and its merges in order of rank.
 class MergeTable {
  public:
-  // A vocabulary that is not byte-level starts from characters, and falls back to bytes. No piece is ever encoded to one
-  // of the `withheld` ids, which are sorted.
+  // A vocabulary that is not byte-level starts from characters, and falls back to bytes. No piece is ever encoded to
+  // one of the `withheld` ids, which are sorted.
   MergeTable(const JsonField& model, bool is_byte_level, const std::vector<TokenId>& withheld);
 
   int32_t size() const { return static_cast<int32_t>(bytes_.size()); }

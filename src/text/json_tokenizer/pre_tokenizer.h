@@ -14,10 +14,12 @@ namespace moat {
 // SentencePiece's spelling of a space.
 inline constexpr std::string_view kSpaceMark = "\xe2\x96\x81";
 
-// The parts of a tokenizer.json's component: none if it is null, and the items of the member `list` if it is a Sequence.
+// The parts of a tokenizer.json's component: none if it is null, and the items of the member `list` if it is a
+// Sequence.
 std::vector<JsonField> parts_of(const JsonField& component, std::string_view list);
 
-// A tokenizer.json's `normalizer` and `pre_tokenizer`: from the text between added tokens to the pieces that are merged.
+// A tokenizer.json's `normalizer` and `pre_tokenizer`: from the text between added tokens to the pieces that are
+// merged.
 class PreTokenizer {
  public:
   using TakePiece = std::function<void(std::string_view)>;

@@ -9,8 +9,8 @@ namespace {
 
 // Qwen3's <think> and <tool_call> are not flagged special, so that decoding keeps them, but they steer it all the same.
 bool looks_like_markup(std::string_view spelling) {
-  return spelling.size() > 2 && ((spelling.front() == '<' && spelling.back() == '>') ||
-                                 (spelling.front() == '[' && spelling.back() == ']'));
+  return spelling.size() > 2 &&
+         ((spelling.front() == '<' && spelling.back() == '>') || (spelling.front() == '[' && spelling.back() == ']'));
 }
 
 void check_decoder(const JsonField& decoder, bool is_byte_level) {

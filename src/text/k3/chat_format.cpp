@@ -1,7 +1,9 @@
 #include "text/k3/chat_format.h"
 
+#include "base/error.h"
 #include "text/k3/prompt.h"
 #include "text/k3/reply_parser.h"
+#include "text/utf8.h"
 
 namespace moat::k3 {
 namespace {
@@ -12,6 +14,10 @@ class Format final : public ChatFormat {
       : tokenizer_(std::move(tokenizer)), markers_(markers) {}
 
   std::vector<TokenId> render(const Conversation& conversation) const override {
+    if (!conversation.template_arguments.empty()) {
+      throw InputError("chat_template_kwargs does not support {}; it takes thinking, enable_thinking, thinking_effort",
+                       quoted_excerpt(conversation.template_arguments.begin()->first));
+    }
     return render_prompt(*tokenizer_, markers_, conversation);
   }
 

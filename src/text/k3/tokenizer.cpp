@@ -92,9 +92,7 @@ class KimiTokenizer final : public Tokenizer {
 
   bool is_control(TokenId id) const override { return id >= encoder_.size() && id < vocab_size(); }
 
-  std::optional<TokenId> find_control(std::string_view spelling) const override {
-    return controls_.find(spelling);
-  }
+  std::optional<TokenId> find_control(std::string_view spelling) const override { return controls_.find(spelling); }
 
  private:
   void append_part(std::string_view part, std::vector<TokenId>& ids) const {
