@@ -53,6 +53,8 @@ install_test_tools() {
     say "Installing in .venv: $(xargs <"$wanted")"
     python3 -m venv --clear "$root/.venv"
     "$root/.venv/bin/python" -m pip install --quiet --disable-pip-version-check -r "$wanted"
+    # Only for the published chat templates that it ships; its dependencies include torch.
+    "$root/.venv/bin/python" -m pip install --quiet --disable-pip-version-check --no-deps trl==1.20.0
     cp "$wanted" "$installed"
   fi
 }

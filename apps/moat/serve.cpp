@@ -54,6 +54,7 @@ int serve(const CommandLine& line, MpiCluster* cluster) {
   Server server(line.serve.listen, options);
   ServedModel model = load_unless_stopped(line, cluster, signals);
   if (!model.text.tokenizer) log::warning("{}", model.text.why_no_tokenizer);
+  if (model.text.tokenizer && !model.text.chat_format) log::warning("{}", model.text.why_no_chat_format);
   const std::string announcement = fmt::format(
       "Serving {}{} on {} at http://{}:{}", model.info().is_rehearsal ? "a rehearsal of " : "", model.names.front(),
       model.info().device_name, host.find(':') == std::string::npos ? host : "[" + host + "]", server.port());

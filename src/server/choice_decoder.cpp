@@ -16,7 +16,7 @@ class PlainTextParser final : public ReplyParser {
       : tokenizer_(tokenizer), spells_controls_(spells_controls) {}
 
   void push(TokenId token, std::vector<ReplyEvent>& events) override {
-    if (tokenizer_ == nullptr || (!spells_controls_ && tokenizer_->is_control(token))) return;
+    if (tokenizer_ == nullptr || (!spells_controls_ && tokenizer_->is_special(token))) return;
     events.push_back({.text = utf8_.push(tokenizer_->bytes_of(token))});
   }
 

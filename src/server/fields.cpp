@@ -6,6 +6,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "text/call_arguments.h"
 #include "text/json.h"
 #include "text/utf8.h"
 
@@ -37,8 +38,17 @@ Fields Fields::parse(std::string_view text, std::string name) {
   auto document = std::make_shared<const nlohmann::json>(parse_json(text));
   Fields fields(JsonField(*document, std::move(name)));
   fields.document_ = std::move(document);
+  fields.text_ = text;
   fields.object_.object();
   return fields;
+}
+
+std::string Fields::source_of(std::string_view name) const {
+  std::string source;
+  for (CallArgument& member : split_call_arguments(text_).value_or(std::vector<CallArgument>())) {
+    if (member.key == name) source = std::move(member.value);
+  }
+  return source;
 }
 
 JsonField Fields::take(std::string_view name) {

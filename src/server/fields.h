@@ -32,12 +32,16 @@ class Fields {
   void refuse_rest() const;
 
   const nlohmann::json& json() const { return object_.object(); }
+  // An object's or an array's own text, which alone keeps the order of keys. Empty if that is not at hand. The text
+  // given to `parse` must still exist.
+  std::string source_of(std::string_view name) const;
 
  private:
   const nlohmann::json* take_value(std::string_view name);
   [[noreturn]] void expect(std::string_view name, std::string_view wanted) const;
 
   std::shared_ptr<const nlohmann::json> document_;
+  std::string_view text_;
   JsonField object_;
   std::vector<std::string> taken_;
 };

@@ -109,7 +109,7 @@ void TerminalChat::ask(const std::string& question) {
 void TerminalChat::complete(const std::string& text) {
   require(model_.text.tokenizer != nullptr, "cannot read a prompt: {}", model_.text.why_no_tokenizer);
   Job job = options_.sampling;
-  job.prompts = {model_.text.tokenizer->encode_with_controls(text)};
+  job.prompts = {model_.text.tokenizer->encode_prompt(text)};
   run(std::move(job));
 }
 

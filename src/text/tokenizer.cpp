@@ -10,6 +10,12 @@ std::vector<TokenId> Tokenizer::encode(std::string_view text) const {
   return ids;
 }
 
+std::vector<TokenId> Tokenizer::encode_prompt(std::string_view text, const PromptStyle& style) const {
+  std::vector<TokenId> ids = style.parses_controls ? encode_with_controls(text) : encode(text);
+  if (style.adds_opening) ids.insert(ids.begin(), opening_tokens().begin(), opening_tokens().end());
+  return ids;
+}
+
 std::string Tokenizer::decode(std::span<const TokenId> ids) const {
   std::string bytes;
   for (const TokenId id : ids) bytes += bytes_of(id);

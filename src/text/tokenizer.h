@@ -10,6 +10,11 @@
 
 namespace moat {
 
+struct PromptStyle {
+  bool parses_controls = true;
+  bool adds_opening = true;
+};
+
 // Text to ids and back. Any thread may call it. Invalid UTF-8 is read, and written, as U+FFFD.
 class Tokenizer {
  public:
@@ -24,7 +29,7 @@ class Tokenizer {
   // Also turns the spellings of control tokens into their ids. Only for a raw prompt, never for a part of a chat.
   virtual std::vector<TokenId> encode_with_controls(std::string_view text) const = 0;
 
-  // What the model expects before a raw prompt, such as BOS. No method of encoding adds it.
+  // What the model expects before a raw prompt, such as BOS.
   virtual std::span<const TokenId> opening_tokens() const { return {}; }
 
   // The token's bytes, which may end inside a character, or a control token's spelling. Empty for an unknown id.
@@ -36,6 +41,7 @@ class Tokenizer {
   virtual std::optional<TokenId> find_control(std::string_view spelling) const = 0;
 
   std::vector<TokenId> encode(std::string_view text) const;
+  std::vector<TokenId> encode_prompt(std::string_view text, const PromptStyle& style = {}) const;
 
   // Valid UTF-8, with control tokens spelled out.
   std::string decode(std::span<const TokenId> ids) const;

@@ -151,7 +151,7 @@ TEST(CommandLine, AnErrorIsOneLineThatNamesTheCause) {
       {"serve m --rehearse-link-gbps 195", "only with --rehearse"},
       {"serve m --rehearse -pp 2 --rehearse-stage 2", "--rehearse-stage must be an integer from 0 to 1"},
       {"serve m --dtype", "--dtype needs a value"},
-      {"serve m --reasoning-parser qwen3", "'qwen3' is not supported"},
+      {"serve m --reasoning-parser glm45", "'glm45' is not supported"},
       {"serve m --speculative-algorithm EAGLE", "DSPARK"},
       {"serve m --speculative-algorithm DSPARK", "needs a draft"},
       {"serve m --speculative-config {", "--speculative-config: malformed JSON"},

@@ -66,7 +66,8 @@ constexpr OtherFlag kFlags[] = {
     {"--mm-encoder-tp-mode --limit-mm-per-prompt", kValue, kIgnored, "moat serves text only"},
 
     {"--reasoning-parser --tool-call-parser", kValue, kRefused,
-     "leave it out, since the parser follows from the checkpoint", "kimi_k3 kimi-k3 auto"},
+     "leave it out, since the parser follows from the checkpoint",
+     "kimi_k3 kimi-k3 qwen3 qwen qwen25 hermes llama3 llama3_json auto"},
     {"--tokenizer-mode", kValue, kRefused, "leave it out, since the tokenizer follows from the checkpoint",
      "auto kimi_k3"},
     {"--generation-config", kValue, kRefused, "send sampling settings with each request", "vllm"},

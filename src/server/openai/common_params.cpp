@@ -88,7 +88,6 @@ Call read_common_params(Fields& body, const ServedModel& model) {
   Call call{.reply = read_reply_options(body, model)};
   for (const std::string_view name : kLabels) body.take(name);
   refuse_unless_neutral(body, kUnsupported);
-  accept_special_tokens_option(body);
 
   Job& job = call.job;
   job.choices_per_prompt = body.integer("n", 1, kMaxChoicesPerPrompt).value_or(1);

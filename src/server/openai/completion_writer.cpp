@@ -98,7 +98,7 @@ class CompletionWriter final : public ChoiceWriter {
   }
 
   bool is_shown(TokenId token) const {
-    return tokenizer_ != nullptr && (call_.job.spells_control_tokens || !tokenizer_->is_control(token));
+    return tokenizer_ != nullptr && (call_.job.spells_control_tokens || !tokenizer_->is_special(token));
   }
 
   const Call& call_;

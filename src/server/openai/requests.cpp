@@ -35,11 +35,15 @@ const Tokenizer& tokenizer_for(const JsonField& field, const TextModel& text) {
   return *text.tokenizer;
 }
 
-std::vector<TokenId> read_prompt(const JsonField& prompt, bool parses_special, const ServedModel& model) {
+PromptStyle read_prompt_style(Fields& body) {
+  return {.parses_controls = body.boolean("parse_special").value_or(true),
+          .adds_opening = body.boolean("add_special_tokens").value_or(true)};
+}
+
+std::vector<TokenId> read_prompt(const JsonField& prompt, const PromptStyle& style, const ServedModel& model) {
   if (prompt.is_array()) return read_token_ids(prompt, model.info().vocab_size);
   const std::string& text = prompt.string();
-  const Tokenizer& tokenizer = tokenizer_for(prompt, model.text);
-  return parses_special ? tokenizer.encode_with_controls(text) : tokenizer.encode(text);
+  return tokenizer_for(prompt, model.text).encode_prompt(text, style);
 }
 
 void read_max_tokens(Fields& body, const char* name, int32_t min, Call& call) {
@@ -57,14 +61,14 @@ Call read_completion_fields(Fields& body, const ServedModel& model) {
   read_max_tokens(body, "max_tokens", 0, call);
   job.sampler.top_logprobs = body.integer("logprobs", 0, kMaxTopLogprobs).value_or(kNone);
   job.scores_prompt = call.reply.echoes_prompt && job.sampler.top_logprobs != kNone;
-  const bool parses_special = body.boolean("parse_special").value_or(true);
+  const PromptStyle style = read_prompt_style(body);
   const JsonField prompt = body.take("prompt");
   body.refuse_rest();
 
   const bool is_batch = prompt.is_array() && !looks_like_token_ids(prompt);
   if (is_batch) require_size_at_most(prompt, kMaxChoices);
   for (const JsonField& one : is_batch ? prompt.items() : std::vector{prompt}) {
-    job.prompts.push_back(read_prompt(one, parses_special, model));
+    job.prompts.push_back(read_prompt(one, style, model));
   }
   check_job(job, model, call.params);
   if (call.reply.echoes_prompt) check_echo_size(job, model);
@@ -88,12 +92,17 @@ Call render_chat_fields(Fields& body, const ServedModel& model) {
   if (job.spells_control_tokens) {
     body.take("skip_special_tokens").fail("cannot be false in a chat; use /v1/completions, or return_token_ids");
   }
+  if (body.boolean("add_special_tokens").value_or(false) && model.text.tokenizer &&
+      !model.text.tokenizer->opening_tokens().empty()) {
+    body.take("add_special_tokens").fail("cannot be true in a chat, where the template writes them");
+  }
   if (!body.boolean("parallel_tool_calls").value_or(true)) job.max_tool_calls = 1;
   for (const std::string_view name : kConversationFields) body.take(name);
   body.refuse_rest();
 
   if (!model.text.chat_format) body.take("messages").fail("needs a chat format: " + model.text.why_no_chat_format);
   job.conversation = parse_conversation(body.json());
+  if (!job.conversation->tools_json.empty()) job.conversation->tools_as_sent = body.source_of("tools");
   job.prompts.push_back(model.text.chat_format->render(*job.conversation));
   if (job.conversation->tool_choice == ToolChoice::kNone) job.max_tool_calls = 0;
   return call;
@@ -118,12 +127,11 @@ Call read_chat_fields(Fields& body, const ServedModel& model) {
 std::vector<TokenId> read_tokenize_fields(Fields& body, const ServedModel& model) {
   if (body.take("messages")) return std::move(render_chat_fields(body, model).job.prompts.front());
   read_model_name(body, model);
-  accept_special_tokens_option(body);
-  const bool parses_special = body.boolean("parse_special").value_or(true);
+  const PromptStyle style = read_prompt_style(body);
   const JsonField prompt = body.take("prompt");
   body.refuse_rest();
   if (!prompt.is_string()) prompt.fail("must be a string, unless the body is a chat request with messages");
-  return read_prompt(prompt, parses_special, model);
+  return read_prompt(prompt, style, model);
 }
 
 std::string read_detokenize_fields(Fields& body, const ServedModel& model) {

@@ -1,0 +1,63 @@
+"""The real binary, with k3-nano's weights under a tokenizer.json of one token for each byte."""
+
+import json
+
+import pytest
+from asking import QWEN_MARKUP, starting_with
+from harness import NANO, serving
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+TEMPLATE = (
+    "{{ bos_token }}{{ tools | tojson if tools }}{% for m in messages %}{{ m.content }}{% for c in m.tool_calls %}"
+    "<tool_call>{{ c.function | tojson }}</tool_call>{% endfor %}<|eot_id|>{% endfor %}"
+    "{% if enable_thinking is false %}<think></think>{% endif %}"
+)
+HELLO = [{"role": "user", "content": "Hello"}]
+
+
+@pytest.fixture(scope="module")
+def tokenizer():
+    tokenizer = Tokenizer(models.BPE({c: i for i, c in enumerate(sorted(pre_tokenizers.ByteLevel.alphabet()))}, []))
+    tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    tokenizer.add_special_tokens(["<s>", "<|eot_id|>"])
+    tokenizer.add_tokens(QWEN_MARKUP)
+    tokenizer.post_processor = starting_with(tokenizer, "<s>")
+    return tokenizer
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory, tokenizer):
+    folder = tmp_path_factory.mktemp("model")
+    for file in [NANO / "config.json", *NANO.glob("*.safetensors*")]:
+        (folder / file.name).symlink_to(file)
+    tokenizer.save(str(folder / "tokenizer.json"))
+    (folder / "tokenizer_config.json").write_text(json.dumps({"bos_token": "<s>", "chat_template": TEMPLATE}))
+    with serving(model=folder) as server:
+        yield server
+
+
+def only(tokenizer, token):
+    return {"logit_bias": {tokenizer.token_to_id(token): 100}, "temperature": 0, "max_tokens": 2}
+
+
+def test_a_text_prompt_starts_with_bos_unless_told_not_to(server, tokenizer):
+    for adds in (True, False):
+        ids = tokenizer.encode("a<think>", add_special_tokens=adds).ids
+        assert server.post("/tokenize", {"prompt": "a<think>", "add_special_tokens": adds})["tokens"] == ids
+    assert server.complete(prompt="ab", max_tokens=1)["usage"]["prompt_tokens"] == 3
+
+
+def test_a_chat_has_one_bos_and_its_tools_in_the_order_sent(server, tokenizer):
+    tools = [{"type": "function", "function": {"name": "f", "parameters": {"properties": {"z": {}, "a": {}}}}}]
+    ids = server.post("/tokenize", {"messages": HELLO, "tools": tools})["tokens"]
+    assert tokenizer.decode(ids, skip_special_tokens=False) == f"<s>{json.dumps(tools)}Hello<|eot_id|>"
+
+
+def test_a_completion_leaves_out_only_special_tokens(server, tokenizer):
+    for token, text in [("<think>", "<think><think>"), ("<s>", "")]:
+        assert server.complete(prompt="a", ignore_eos=True, **only(tokenizer, token))["choices"][0]["text"] == text
+
+
+def test_the_end_of_a_turn_stops_a_chat(server, tokenizer):
+    reply = server.post("/v1/chat/completions", {"messages": HELLO, **only(tokenizer, "<|eot_id|>")})
+    assert (reply["choices"][0]["finish_reason"], reply["usage"]["completion_tokens"]) == ("stop", 1)
