@@ -39,7 +39,8 @@ class DenseFolder {
     return options;
   }
 
-  void write_weights() const {
+  // The embedding of `poison` is NaN.
+  void write_weights(TokenId poison = kNone) const {
     Arenas arenas;
     const RankLayout layout(read_deployment(options()), {.slots = 1}, arenas);
     std::minstd_rand random;
@@ -50,7 +51,10 @@ class DenseFolder {
         const size_t start = data.size();
         const float bound = 3 / std::sqrt(static_cast<float>(spec.cols));
         std::uniform_real_distribution<float> draw(spec.cols == 1 ? 0.5F : -bound, spec.cols == 1 ? 1.5F : bound);
-        for (int32_t i = 0; i < spec.rows * spec.cols; ++i) append_bytes(data, draw(random));
+        const int32_t poisoned_row = spec.name == "model.embed_tokens.weight" ? poison : kNone;
+        for (int32_t i = 0; i < spec.rows * spec.cols; ++i) {
+          append_bytes(data, i / spec.cols == poisoned_row ? NAN : draw(random));
+        }
         header += fmt::format(R"(, "{}": {{"dtype": "F32", "shape": [{}, {}], "data_offsets": [{}, {}]}})", spec.name,
                               spec.rows, spec.cols, start, data.size());
       }
@@ -115,6 +119,41 @@ INSTANTIATE_TEST_SUITE_P(Dense, DenseWays,
                                          Way{"qwen3-tiny", 2, 2, SpeculativeAlgorithm::kOff},
                                          Way{"qwen3-tiny", 1, 3, SpeculativeAlgorithm::kNgram}),
                          way_name);
+
+// Without a recurrent state, pages enter the prefix cache chunk by chunk, before the prompt has ended.
+TEST(Dense, NonFiniteValuesFailOneRequestAndAreNeverCached) {
+  constexpr TokenId kPoison = 400;
+  const DenseFolder folder("qwen3-yarn-tiny");
+  folder.write_weights(kPoison);
+  EngineOptions options = folder.options();
+  options.max_prefill_rows = 70;
+  const auto engine = start_engine(options, make_gpu_like_backend());
+
+  const Request healthy = test::text_request(250, 12);
+  Request poisoned = healthy;
+  poisoned.prompt[100] = kPoison;
+  for (const int32_t cached_tokens : {0, 64}) {
+    const std::vector<Update> outputs = generate(*engine, {poisoned, healthy, test::text_request(1, 12)});
+    EXPECT_EQ(outputs[0].finish, FinishReason::kNonFinite);
+    EXPECT_EQ(outputs[0].cached_tokens, cached_tokens);
+    EXPECT_LT(gap_to_prefill(*engine, healthy, outputs[1]), kRoundingNats);
+    EXPECT_LT(gap_to_prefill(*engine, test::text_request(1, 12), outputs[2]), kRoundingNats);
+  }
+}
+
+TEST(Dense, PreemptedRequestsResumeWhereTheyWere) {
+  const DenseFolder folder("qwen3-yarn-tiny");
+  folder.write_weights();
+  EngineOptions options = folder.options();
+  options.max_cache_tokens = 18 * kPageTokens;  // enough to admit both, but not for both to end
+  const auto engine = start_engine(options, make_gpu_like_backend());
+  const std::vector<Request> requests = {sampled_request(20, 700, 1), sampled_request(20, 700, 2)};
+  const std::vector<Update> outputs = generate(*engine, requests);
+  EXPECT_GT(engine->stats().scheduler.preemptions, 0);
+  for (size_t i = 0; i < requests.size(); ++i) {
+    EXPECT_LT(gap_to_prefill(*engine, requests[i], outputs[i]), kRoundingNats) << i;
+  }
+}
 
 TEST(Dense, AnyStageCanBeRehearsed) {
   const DenseFolder folder("qwen3-tiny");

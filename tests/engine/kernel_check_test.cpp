@@ -20,7 +20,14 @@ using testing::HasSubstr;
 using testing::IsEmpty;
 using testing::ThrowsMessage;
 
-enum class Flaw { kNone, kExpertsLoseAChoice, kManyRowsLoseAColumn, kAttentionCannotLaunch, kSlowPrefill };
+enum class Flaw {
+  kNone,
+  kExpertsLoseAChoice,
+  kManyRowsLoseAColumn,
+  kAttentionCannotLaunch,
+  kAttentionSeesAhead,
+  kSlowPrefill
+};
 
 // The CPU's kernels stand for fast ones: they round differently from the reference, and pack experts differently.
 class FlawedOps final : public TwinnedOps {
@@ -40,6 +47,11 @@ class FlawedOps final : public TwinnedOps {
   void mla_attend(const MlaAttendArgs& args) override {
     ensure(flaw_ != Flaw::kAttentionCannotLaunch, "failed to launch a kernel");
     TwinnedOps::mla_attend(args);
+  }
+  void gqa_attend(const GqaAttendArgs& args) override {
+    GqaAttendArgs changed = args;
+    if (flaw_ == Flaw::kAttentionSeesAhead) changed.causal = false;
+    TwinnedOps::gqa_attend(changed);
   }
   void kda_prefill(const KdaArgs& args) override {
     if (flaw_ == Flaw::kSlowPrefill) note_kernel("kda_prefill", "a slow one", /*is_fallback=*/true);
@@ -70,6 +82,22 @@ TEST(KernelCheck, KernelsThatOnlyRoundDifferentlyPass) {
 TEST(KernelCheck, NamesJustTheOpThatIsWrong) {
   EXPECT_THAT(wrong_kernels(twinned(Flaw::kManyRowsLoseAColumn)), ElementsAre("linear"));
   EXPECT_THAT(wrong_kernels(twinned(Flaw::kAttentionCannotLaunch)), ElementsAre("mla_attend"));
+}
+
+TEST(KernelCheck, CoversADenseModel) {
+  const TemporaryFolder folder;
+  write_file(folder.path() / "config.json", read_file("conformance/configs/qwen3-yarn-tiny.json"));
+  const EngineOptions options{.model_path = folder.path()};
+  const auto wrong_with = [&](Flaw flaw) {
+    Backend backend = twinned(flaw);
+    return find_wrong_kernels(read_deployment(options), options, backend);
+  };
+  EXPECT_THAT(wrong_with(Flaw::kAttentionSeesAhead), ElementsAre("gqa_attend"));
+  EXPECT_THAT(wrong_with(Flaw::kManyRowsLoseAColumn), ElementsAre("linear"));
+
+  std::ostringstream report;
+  EXPECT_TRUE(run_doctor(options, make_cpu_backend(1), report)) << report.str();
+  EXPECT_THAT(report.str(), HasSubstr("gqa_store"));
 }
 
 TEST(KernelCheck, WrongExpertsAreReplacedWithTheirPackingBeforeTheWeightsLoad) {

@@ -13,6 +13,8 @@ import pytest
 from harness import BINARY, DRAFT, NANO, PATIENCE, SMALL, Client, moat, numerics, serving, wait_until
 from ranks import CPU, MPIRUN, QUESTION, answer, cpu_seconds, mid_stream, processes, wait_for_end
 
+import dense
+
 
 def test_a_launch_line_for_another_engine_serves_on_the_default_port(tmp_path):
     line = (
@@ -45,6 +47,12 @@ def test_a_launch_line_for_another_engine_serves_on_the_default_port(tmp_path):
 def test_ranks_agree_with_the_reference(flags, check):
     with serving(*CPU, *flags) as server:
         assert getattr(numerics, check)(server, NANO)
+
+
+def test_ranks_of_a_dense_model_agree_with_transformers(tmp_path):
+    model = dense.random_checkpoint("qwen3-tiny", tmp_path)
+    with serving(*CPU, "--tp-size", 2, "--pp-size", 2, "--chunked-prefill-size", 200, model=model) as server:
+        assert dense.prefill(server, dense.read_golden("qwen3-tiny"))
 
 
 def test_ranks_accept_alike_when_a_request_has_no_seed():
