@@ -48,7 +48,7 @@ void check_setup(const Setup& setup) {
           setup.tokens_per_step());
   if (setup.engine != EngineKind::kMoat) return;
 
-  require(model.kimi.has_value(), "moat does not serve {}; plan it for the engine sglang or vllm", model.name);
+  require(model.kimi.has_value(), "moat's own engine is planned only for Kimi; plan {} for sglang or vllm", model.name);
   require(setup.dp == 1, "moat has no data-parallel attention; use DCP to spread the cache");
   require(setup.proposals == 0 || model.draft, "no draft is known for {}, so it cannot speculate", model.name);
   check_supported(*model.kimi, setup.proposals > 0 ? model.draft : std::nullopt, setup.tp());

@@ -38,7 +38,7 @@ TEST(PlanCommand, ItsCsvIsPredictedAlikeAsPoints) {
 TEST(PlanCommand, DegreesMustMakeTheCountOfGpus) {
   EXPECT_THAT([] { ask({.gpu_names = {"H200"}, .gpus = 12}); }, is_refused_with("--tp-size"));
   EXPECT_THAT([] { ask({.gpus = 8}); }, is_refused_with("--gpu "));
-  EXPECT_THAT([] { ask({.model = "glm-5.2"}); }, is_refused_with("moat does not serve"));
+  EXPECT_THAT([] { ask({.model = "glm-5.2"}); }, is_refused_with("planned only for Kimi"));
   EXPECT_THAT([] { ask({.gpu_names = {"MI350X"}}); }, is_refused_with("--price"));
 }
 
