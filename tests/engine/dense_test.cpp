@@ -145,9 +145,10 @@ TEST(Dense, PreemptedRequestsResumeWhereTheyWere) {
   const DenseFolder folder("qwen3-yarn-tiny");
   folder.write_weights();
   EngineOptions options = folder.options();
-  options.max_cache_tokens = 18 * kPageTokens;  // enough to admit both, but not for both to end
+  options.max_context = 1280;
+  options.max_cache_tokens = 29 * kPageTokens;  // admits the second however far the first has got, but ends only one
   const auto engine = start_engine(options, make_gpu_like_backend());
-  const std::vector<Request> requests = {sampled_request(20, 700, 1), sampled_request(20, 700, 2)};
+  const std::vector<Request> requests = {sampled_request(20, 1200, 1), sampled_request(20, 1200, 2)};
   const std::vector<Update> outputs = generate(*engine, requests);
   EXPECT_GT(engine->stats().scheduler.preemptions, 0);
   for (size_t i = 0; i < requests.size(); ++i) {

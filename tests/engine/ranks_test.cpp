@@ -38,10 +38,10 @@ class Ranks : public testing::TestWithParam<Degrees> {};
 TEST_P(Ranks, AgreeWithOneRankColdAndWarm) {
   const auto alone = start_engine(options_for({1, 1, 1, GetParam().algorithm}), test::make_gpu_like_backend());
   const test::ThreadedEngine engine(options_for(GetParam()));
-  // They cross page boundaries while decoding, and the last waits for a slot and then reuses a prefix.
-  const std::vector<Request> requests = {sampled_request(1, 20, 1), sampled_request(55, 24, 2),
-                                         sampled_request(250, 16, 3), sampled_request(270, 16, 3)};
-  const std::vector<Update> outputs = generate(*engine, requests);
+  // They cross page boundaries while decoding, and the last reuses a slot and a prefix.
+  std::vector<Request> requests = {sampled_request(1, 20, 1), sampled_request(55, 24, 2), sampled_request(250, 16, 3)};
+  std::vector<Update> outputs = generate(*engine, requests);
+  outputs.push_back(generate(*engine, requests.emplace_back(sampled_request(270, 16, 3))));
   for (size_t i = 0; i < requests.size(); ++i) {
     ASSERT_EQ(outputs[i].tokens.size(), requests[i].max_tokens);
     EXPECT_LT(gap_to_prefill(*alone, requests[i], outputs[i]), kRoundingNats) << i;
