@@ -44,7 +44,7 @@ std::vector<Flag> rank_flags(CommandLine& line) {
        [&](const FlagValue& value) { rehearsal(engine, "--rehearse-node-ranks").node_ranks = rank_count(value); }},
       {"--rehearse-link-gbps", "RATE", "In a rehearsal, Gb/s between two nodes; 400 by default",
        [&](const FlagValue& value) {
-         rehearsal(engine, "--rehearse-link-gbps").link_bits_per_second = 1e9 * value.number(0.1, 1e6);
+         rehearsal(engine, "--rehearse-link-gbps").link_bits_per_second = 1e9 * value.number(1e-3, 1e6);
        }},
   };
 }
