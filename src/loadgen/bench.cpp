@@ -24,9 +24,8 @@ void check_fit(const Workload& workload, const ServerInfo& server, const Dialect
           "ShareGPT is text, so it needs --api chat or completions, and a server with a tokenizer");
   if (workload.is_from_file() || !server.max_context) return;
   const WorkloadOptions& options = workload.options();
-  const int64_t longest =
-      options.shared_prefix_tokens + options.turns * (int64_t{options.input_tokens.most} + options.output_tokens.most) +
-      (options.long_share > 0 ? std::max(options.long_input_tokens - options.input_tokens.most, 0) : 0);
+  const int64_t longest = workload.longest_first_prompt() + (options.turns - 1) * int64_t{options.input_tokens.most} +
+                          options.turns * int64_t{options.output_tokens.most};
   require(longest <= *server.max_context,
           "requests would reach {} tokens, and the server takes {}; lower --input-tokens or --output-tokens", longest,
           *server.max_context);
@@ -40,7 +39,10 @@ class Bench {
         progress_(progress),
         workload_(options.workload),
         endpoint_(transport, options.server) {
-    result_ = {utc_now(), endpoint_.info(), endpoint_.find_dialect(), workload_.name()};
+    progress("finding how the server counts tokens");
+    const int32_t longest_prompt = std::max(workload_.longest_first_prompt(), options.cold_prefill_tokens.value_or(0));
+    result_ = {utc_now(), endpoint_.info(), endpoint_.find_dialect(longest_prompt), workload_.name()};
+    progress("");
     check_fit(workload_, result_.server, result_.dialect);
   }
 

@@ -164,7 +164,8 @@ ServerMetrics Endpoint::metrics() const {
   return get(root_url_ + "/metrics", page) ? ServerMetrics{} : parse_metrics(page);
 }
 
-Dialect Endpoint::find_dialect() const {
+Dialect Endpoint::find_dialect(int32_t longest_prompt_tokens) const {
+  constexpr int32_t kProbeBytesPerToken = 8;
   constexpr int32_t kShortTokens = 16;
   constexpr int32_t kProbeOutputTokens = 4;
   Dialect dialect{.api = options_.api.value_or(info_.is_rehearsal ? Api::kTokenIds : Api::kChat),
@@ -186,7 +187,8 @@ Dialect Endpoint::find_dialect() const {
           describe(shorter.failure));
   if (dialect.api == Api::kTokenIds) return dialect;
 
-  const int32_t long_bytes = std::min(16'384, info_.max_context.value_or(8192) / 2);
+  const int32_t long_bytes = std::min(kProbeBytesPerToken * std::clamp(longest_prompt_tokens, 256, 2048),
+                                      info_.max_context.value_or(8192) / 2);
   const Outcome longer = probe(long_bytes);
   dialect.bytes_per_token = Dialect{}.bytes_per_token;
   if (!longer.failure && longer.input_tokens > shorter.input_tokens && long_bytes > kShortTokens) {

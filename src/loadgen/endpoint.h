@@ -40,8 +40,9 @@ class Endpoint {
   // Empty if the server has none.
   ServerMetrics metrics() const;
 
-  // Sends two or three short requests, to learn what the server takes and how it counts tokens.
-  Dialect find_dialect() const;
+  // Sends two or three requests, to learn what the server takes and how it counts tokens. They are kept short for a
+  // run of short prompts, since the server may be slow.
+  Dialect find_dialect(int32_t longest_prompt_tokens) const;
 
   // For a message: one line, without the key, which servers may echo.
   std::string describe(const Failure& failure) const;

@@ -39,7 +39,7 @@ std::string find_fault(const Endpoint& endpoint, const Dialect& dialect, int32_t
 }  // namespace
 
 bool check_retrieval(const Endpoint& endpoint, std::span<const int32_t> lengths, std::ostream& out) {
-  Dialect dialect = endpoint.find_dialect();
+  Dialect dialect = endpoint.find_dialect(std::ranges::max(lengths));
   require(dialect.api != Api::kTokenIds, "retrieval needs text: real weights, and --api chat or completions");
   dialect.temperature = dialect.temperature.value_or(0);
   const int32_t max_context = endpoint.info().max_context.value_or(INT32_MAX);

@@ -52,6 +52,12 @@ std::string Workload::name() const {
   return name;
 }
 
+int32_t Workload::longest_first_prompt() const {
+  if (is_from_file()) return INT32_MAX;
+  return options_.shared_prefix_tokens +
+         std::max(options_.input_tokens.most, options_.long_share > 0 ? options_.long_input_tokens : 0);
+}
+
 int32_t Workload::default_sessions(const Load& load) const {
   if (load == Load{}) return static_cast<int32_t>(recorded_.size());
   return static_cast<int32_t>(

@@ -40,6 +40,8 @@ class Workload {
   bool has_own_times() const { return !options_.mooncake_file.empty(); }
   bool shares_prefixes() const { return has_own_times() || options_.turns > 1 || options_.shared_prefix_tokens > 0; }
 
+  // In tokens. For a data set, it is taken to have no bound.
+  int32_t longest_first_prompt() const;
   // Enough for a run that is not mostly ramp and drain.
   int32_t default_sessions(const Load& load) const;
   // Fewer than `count` if the data set has no more.

@@ -120,6 +120,12 @@ TEST_F(BenchTest, ArrivalsHaveTheRateAndBurstinessAskedFor) {
   EXPECT_NEAR(gap_variation(), 2, 0.4);
 }
 
+TEST_F(BenchTest, ShortPromptsAreSizedByAShortProbe) {
+  ScriptedServer server;
+  run_bench(options, server, printed, [](const std::string&) {});
+  EXPECT_LE(server.probe_bytes(), 2048);
+}
+
 TEST_F(BenchTest, ATurnFollowsTheLastWithItsReply) {
   options.workload.turns = 2;
   options.workload.think_seconds = 3;

@@ -43,6 +43,7 @@ class ScriptedServer final : public loadgen::Transport {
   void poll(double until_seconds) override;
   void abandon_all() override { events_.clear(); }
 
+  size_t probe_bytes() const { return seen_.at(1).prompt.size(); }
   // After the two with which a client learns how tokens are counted.
   std::vector<Seen> requests() const { return {seen_.begin() + 2, seen_.end()}; }
 
