@@ -49,10 +49,10 @@ void run_compare(const CompareOptions& options, std::ostream& out) {
     lists = read_price_lists(read_whole_file(options.price_file), printable(options.price_file.string()));
   }
   Results results = read_results(options.results, options.hardware);
-  const auto gpu_key = [](const Deployment& deployment) { return name_key(deployment.setup.hardware.gpu); };
+  const auto key_of = [](const Deployment& deployment) { return gpu_key(deployment.setup.hardware.gpu); };
   for (const std::string& prices : options.prices) {
     for (const std::string& gpu : override_prices(prices, lists)) {
-      if (std::ranges::count(results.deployments, name_key(gpu), gpu_key) > 0) continue;
+      if (std::ranges::count(results.deployments, gpu_key(gpu), key_of) > 0) continue;
       results.notes.push_back(fmt::format("--price names {}, which no result ran on.", gpu));
     }
   }

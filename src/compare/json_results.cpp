@@ -115,8 +115,12 @@ void read_engine_run(const ResultFile& file, const Record& run, Results& results
   if (!run.text("label").empty()) setup.name = run.text("label");
 
   // The gap between chunks is no TPOT, but older versions of SGLang give the parts of one.
-  LoadPoint point{*throughput, run.number("max_concurrency"), latency(run, {"median_ttft_ms", "mean_ttft_ms"}),
-                  latency(run, {"median_tpot_ms", "mean_tpot_ms"})};
+  LoadPoint point{*throughput,
+                  run.number("max_concurrency"),
+                  latency(run, {"median_ttft_ms", "mean_ttft_ms"}),
+                  latency(run, {"median_tpot_ms", "mean_tpot_ms"}),
+                  run.number("completed"),
+                  latency(run, {"accept_length"})};
   const std::optional<double> whole_ms = latency(run, {"mean_e2e_latency_ms"});
   const double later_tokens = setup.workload.output_tokens.value_or(0) - 1;
   if (!point.tpot_ms && point.ttft_ms && whole_ms > point.ttft_ms && later_tokens > 0) {
@@ -143,22 +147,32 @@ void read_moat_result(const ResultFile& file, const Record& result, Results& res
   std::map<std::pair<std::optional<double>, std::optional<double>>, std::vector<Record>> loads;
   for (const Json& json : result.member("runs")) {
     const Record run{json, result.place};
-    if (run.text("kind") != "load" || run.member("complete") != true || !is_sound(run, results)) continue;
-    loads[{run.number("concurrency"), run.number("request_rate")}].push_back(run);
+    if (run.member("complete") != true || !is_sound(run, results)) continue;
+    if (run.text("kind") == "load") {
+      loads[{run.number("concurrency"), run.number("request_rate")}].push_back(run);
+    } else if (const auto ttft_ms = latency(run["ttft_ms"], {"median"});
+               ttft_ms && run.text("kind") == "cold_prefill") {
+      results.cold_prefills.push_back({run.number("input_tokens").value_or(0), *ttft_ms});
+    }
   }
   if (loads.empty()) results.notes.push_back(result.place + ": left out, for want of a complete run under load.");
 
   const Record server = result["server"];
   Setup setup{.name = std::filesystem::path(file.path).stem(),
               .hardware = file.hardware(server.hardware()),
-              .evidence = server.member("rehearsal") == true ? Evidence::kRehearsed : Evidence::kMeasured};
+              .evidence = server.member("rehearsal") == true ? Evidence::kRehearsed : Evidence::kMeasured,
+              .engine = server.text("engine")};
+  const std::string pattern = result["workload"].text("name");
   for (const auto& load : loads) {
     const auto mean = [&](const char* key) { return mean_of(load.second, [&](auto& run) { return run.number(key); }); };
     const auto median = [&](const char* key) {
       return mean_of(load.second, [&](auto& run) { return latency(run[key], {"median"}); });
     };
-    setup.workload = {server.text("model"), mean("input_tokens"), mean("output_tokens")};
-    results.add(setup, {mean("output_tok_s").value_or(0), load.first.first, median("ttft_ms"), median("tpot_ms")},
+    setup.workload = {server.text("model"), mean("input_tokens"), mean("output_tokens"),
+                      pattern == "synthetic" ? "" : pattern};
+    results.add(setup,
+                {mean("output_tok_s").value_or(0), load.first.first, median("ttft_ms"), median("tpot_ms"),
+                 mean("completed"), mean("accept_length")},
                 result.place);
   }
 }

@@ -86,7 +86,7 @@ void refuse_unknown_figures(const CsvTable& table, const std::string& file_name)
 }  // namespace
 
 std::optional<Cost> PriceList::find(const Setup& setup) const {
-  if (const auto listed = by_gpu.find(name_key(setup.hardware.gpu)); listed != by_gpu.end()) return listed->second;
+  if (const auto listed = by_gpu.find(gpu_key(setup.hardware.gpu)); listed != by_gpu.end()) return listed->second;
   if (setup.price_per_gpu_hour) return Cost{*setup.price_per_gpu_hour};
   return std::nullopt;
 }
@@ -101,7 +101,7 @@ std::vector<PriceList> read_price_lists(std::string_view bytes, const std::strin
     if (list == lists.end()) list = lists.insert(list, {name});
     const std::string gpu = table.text(row, "gpu");
     require(!gpu.empty(), "{}: there is no gpu", table.place(row));
-    require(list->by_gpu.emplace(name_key(gpu), read_cost({table, row})).second,
+    require(list->by_gpu.emplace(gpu_key(gpu), read_cost({table, row})).second,
             "{}: {} already has a price; to compare prices, tell them apart in a column named list", table.place(row),
             quoted_excerpt(gpu));
   }
@@ -127,7 +127,7 @@ std::vector<std::string> override_prices(std::string_view text, std::vector<Pric
     }
     require(price >= kSmallest && price <= kLargest, "--price expects dollars above zero, not {}", price);
     const std::string& gpu = gpus.emplace_back(printable(text.substr(0, equals)));
-    for (PriceList& list : lists) list.by_gpu[name_key(gpu)].per_gpu_hour = price;
+    for (PriceList& list : lists) list.by_gpu[gpu_key(gpu)].per_gpu_hour = price;
     text.remove_prefix(std::min(end + 1, text.size()));
   }
   return gpus;

@@ -24,7 +24,7 @@ struct Cost {
 
 struct PriceList {
   std::string name;
-  std::map<std::string, Cost> by_gpu;  // by name_key
+  std::map<std::string, Cost> by_gpu;  // by gpu_key
 
   // Falls back on the price that came with the results.
   std::optional<Cost> find(const Setup& setup) const;

@@ -39,7 +39,7 @@ std::optional<BreakEven> break_even(const Report& report, const Standing& own, c
   const auto best_at = [&](const Workload& workload) {
     return std::ranges::find_if(standings, [&](const Standing& other) {
       return other.is_ranked() && report.deployments[other.deployment].setup.workload.is_like(workload) &&
-             name_key(hardware(other).gpu) != name_key(hardware(own).gpu);
+             gpu_key(hardware(other).gpu) != gpu_key(hardware(own).gpu);
     });
   };
   auto rival = best_at(report.deployments[own.deployment].setup.workload);

@@ -24,8 +24,8 @@ std::string last_part(std::string name) {
 }
 
 bool is_same(const Setup& a, const Setup& b) {
-  return a.name == b.name && name_key(a.hardware.gpu) == name_key(b.hardware.gpu) &&
-         a.hardware.gpus == b.hardware.gpus && a.evidence == b.evidence && a.workload.is_like(b.workload) &&
+  return a.name == b.name && gpu_key(a.hardware.gpu) == gpu_key(b.hardware.gpu) && a.hardware.gpus == b.hardware.gpus &&
+         a.evidence == b.evidence && a.workload.is_like(b.workload) &&
          (!a.price_per_gpu_hour || !b.price_per_gpu_hour || a.price_per_gpu_hour == b.price_per_gpu_hour);
 }
 
@@ -55,13 +55,14 @@ const char* evidence_name(Evidence evidence) {
 bool Workload::is_like(const Workload& other) const {
   const bool is_same_model =
       model.empty() || other.model.empty() || name_key(last_part(model)) == name_key(last_part(other.model));
-  return is_same_model && are_alike(input_tokens, other.input_tokens) && are_alike(output_tokens, other.output_tokens);
+  return is_same_model && pattern == other.pattern && are_alike(input_tokens, other.input_tokens) &&
+         are_alike(output_tokens, other.output_tokens);
 }
 
 std::string Workload::describe() const {
   const auto length = [](std::optional<double> tokens) { return tokens ? fmt::format("{:.0f}", *tokens) : "?"; };
-  return fmt::format("{}, {} in, {} out", model.empty() ? "an unnamed model" : last_part(model), length(input_tokens),
-                     length(output_tokens));
+  return fmt::format("{}, {} in, {} out{}", model.empty() ? "an unnamed model" : last_part(model), length(input_tokens),
+                     length(output_tokens), pattern.empty() ? "" : ", " + pattern);
 }
 
 std::optional<double> LoadPoint::user_tok_s() const {
@@ -72,22 +73,12 @@ std::optional<double> LoadPoint::user_tok_s() const {
 
 void Results::add(Setup setup, const LoadPoint& point, const std::string& place) {
   check(setup, point, place);
-  for (std::string* text : {&setup.name, &setup.hardware.gpu, &setup.workload.model}) *text = printable(*text);
+  for (std::string* text : {&setup.name, &setup.hardware.gpu, &setup.workload.model, &setup.workload.pattern})
+    *text = printable(*text);
   auto own = std::ranges::find_if(deployments, [&](const Deployment& other) { return is_same(other.setup, setup); });
   if (own == deployments.end()) own = deployments.insert(own, {setup});
   if (!own->setup.price_per_gpu_hour) own->setup.price_per_gpu_hour = setup.price_per_gpu_hour;
   own->points.push_back(point);
-}
-
-std::string name_key(std::string_view name) {
-  std::string key;
-  for (const unsigned char c : name) {
-    if (std::isalnum(c) != 0 || c >= 0x80) key += static_cast<char>(std::tolower(c));
-  }
-  for (const std::string_view maker : {"nvidia", "amd", "instinct"}) {
-    if (key.starts_with(maker)) key.erase(0, maker.size());
-  }
-  return key;
 }
 
 std::string printable(std::string_view text) {

@@ -49,6 +49,14 @@ Setup single_setup(const Question& question, const GpuCatalog& catalog) {
 
 std::string percent(double error) { return std::isnan(error) ? "unknown" : fmt::format("{:.1f}%", 100 * error); }
 
+Point point_of(const CalibrationRun& run, Setup setup) {
+  require(!run.accept_length || setup.proposals > 0, "the results to calibrate on used speculation; give --proposals");
+  if (run.accept_length) setup.accept_length = run.accept_length;
+  check_setup(setup);
+  check_load(setup, run.load);
+  return {.setup = std::move(setup), .load = run.load, .measured = run.measured};
+}
+
 Constants constants_of(const Question& question, const GpuCatalog& catalog, std::ostream& remarks) {
   if (question.calibration_tables.empty() && question.calibration_runs.empty()) return fitted_constants();
   std::vector<Point> points;
@@ -56,14 +64,13 @@ Constants constants_of(const Question& question, const GpuCatalog& catalog, std:
     const CsvTable table = read_point_table(read_whole_file(file), file);
     for (const CsvRow& row : table.rows()) points.push_back(read_point(table, row, catalog));
   }
-  for (const auto& [load, measured] : question.calibration_runs) {
-    points.push_back({.setup = single_setup(question, catalog), .load = load, .measured = measured});
-    check_load(points.back().setup, load);
+  for (const CalibrationRun& run : question.calibration_runs) {
+    points.push_back(point_of(run, single_setup(question, catalog)));
   }
-  const std::vector<Observation> observations = observe(points, fitted_constants());
+  Constants constants = calibrate(fitted_constants(), points);
+  const std::vector<Observation> observations = observe(points, constants);
   require(!observations.empty(),
           "--calibrate found nothing to learn from; a row needs its engine, speculation, concurrency and a result");
-  Constants constants = calibrate(fitted_constants(), observations);
   const Errors errors = median_errors(observations, constants);
   remarks << fmt::format(
       "Calibrated on {} of {} loads. The median error on them is {} for throughput, {} for TPOT and {} "

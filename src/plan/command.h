@@ -7,6 +7,13 @@
 
 namespace moat::plan {
 
+// A load generator's result, which is taken to come from the deployment asked about.
+struct CalibrationRun {
+  Load load;
+  Figures measured;
+  std::optional<double> accept_length;
+};
+
 // What `moat plan` was asked.
 struct Question {
   std::string model = "kimi-k3";
@@ -25,8 +32,7 @@ struct Question {
 
   std::string points_file;
   std::vector<std::string> calibration_tables;
-  // Load generators' results, which do not say what the server was. It is taken to be the one asked about.
-  std::vector<std::pair<Load, Figures>> calibration_runs;
+  std::vector<CalibrationRun> calibration_runs;
   bool prints_csv = false;
 };
 

@@ -2,7 +2,9 @@
 
 #include <fmt/core.h>
 
-#include "plan/names.h"
+#include <algorithm>
+
+#include "text/names.h"
 
 namespace moat::plan {
 namespace {

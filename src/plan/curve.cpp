@@ -6,8 +6,13 @@
 namespace moat::plan {
 namespace {
 
-constexpr double kUserResolution = 1.1;
 constexpr int32_t kMostUsersWorthPlanning = 2048;
+// Limits are on medians, which can lie below the means that a steady state gives.
+constexpr double kCeilingMargin = 1.1;
+
+bool is_settled(int32_t passed, int32_t failed) {
+  return failed > 0 && failed <= std::max(passed + 1.0, passed * kUserResolution);
+}
 
 }  // namespace
 
@@ -25,27 +30,12 @@ LoadCurve::LoadCurve(Setup setup, const Load& load, const Constants& constants)
 
 int32_t LoadCurve::most_users() const { return std::min(memory_.requests(load_), kMostUsersWorthPlanning); }
 
-LoadResult LoadCurve::simulate_with(int32_t proposals, int32_t users) const {
-  Setup setup = setup_;
-  setup.proposals = proposals;
+LoadResult LoadCurve::at(int32_t users) const {
   Load load = load_;
   load.users = users;
-  const Timings timings = simulate(setup, memory_, load, factors_);
+  const Timings timings = simulate(setup_, memory_, load, factors_);
   return {users, 1 / timings.per_token.seconds(factors_), timings.first_token.seconds(factors_),
           timings.between_tokens.seconds(factors_)};
-}
-
-LoadResult LoadCurve::at(int32_t users) const {
-  LoadResult best = simulate_with(setup_.proposals, users);
-  if (setup_.engine != EngineKind::kMoat || setup_.accept_length) return best;
-  // moat verifies fewer proposals when that is quicker.
-  for (int32_t proposals = setup_.proposals; proposals > 0;) {
-    proposals /= 2;
-    const LoadResult trimmed = simulate_with(proposals, users);
-    if (trimmed.output_tokens_per_second <= best.output_tokens_per_second) break;
-    best = trimmed;
-  }
-  return best;
 }
 
 std::vector<LoadResult> LoadCurve::sweep() const {
@@ -60,19 +50,40 @@ std::optional<LoadResult> LoadCurve::highest_within(const Limits& limits, int32_
   if (most == 0) return std::nullopt;
   LoadResult low = at(1);
   if (!limits.allow(low)) return std::nullopt;
-  // Large loads take longest to simulate, so the search comes at the limit from below.
+  // Simulations take long, so they start near the answer, and move in growing strides until it lies between two.
+  const Limits without_waiting{limits.tpot_seconds ? std::optional(0.0) : std::nullopt, limits.tpot_seconds};
+  int32_t users = ceiling_within(without_waiting, most).users;
   int32_t failed = 0;
-  while (low.users < most && (failed == 0 || failed > std::max(low.users + 1.0, low.users * kUserResolution))) {
-    const bool is_unlimited = !limits.ttft_seconds && !limits.tpot_seconds;
-    const int32_t further = is_unlimited ? most : std::min(4 * low.users, most);
-    const LoadResult trial = at(failed == 0 ? further : (low.users + failed) / 2);
-    if (limits.allow(trial)) {
+  for (double stride = kUserResolution; low.users < most && !is_settled(low.users, failed); stride *= stride) {
+    if (failed > 0 && low.users > 1) users = (low.users + failed) / 2;
+    users = std::clamp(users, low.users + 1, failed > 0 ? failed - 1 : most);
+    if (const LoadResult trial = at(users); limits.allow(trial)) {
       low = trial;
+      users = static_cast<int32_t>(std::min<double>(users * stride, most));
     } else {
-      failed = trial.users;
+      failed = users;
+      users = static_cast<int32_t>(std::ceil(users / stride));
     }
   }
   return low;
+}
+
+LoadResult LoadCurve::ceiling_within(const Limits& limits, int32_t wanted) const {
+  const auto steady = [&](int32_t users) {
+    return steady_state(setup_, {load_.input_tokens, load_.output_tokens, users}, factors_);
+  };
+  const double tpot_seconds = limits.tpot_seconds.value_or(INFINITY);
+  // By Little's law, a request takes as long as the server needs for one from every user.
+  const double request_seconds = limits.ttft_seconds.value_or(INFINITY) + load_.output_tokens * tpot_seconds;
+  int32_t low = 1;
+  for (int32_t high = std::min(most_users(), wanted) + 1; high - low > 1;) {
+    const int32_t users = (low + high) / 2;
+    const SteadyState state = steady(users);
+    const bool may_pass = state.decoding_seconds <= kCeilingMargin * tpot_seconds &&
+                          state.per_token_seconds * users * load_.output_tokens <= kCeilingMargin * request_seconds;
+    (may_pass ? low : high) = users;
+  }
+  return {low, 1 / steady(low).per_token_seconds};
 }
 
 std::optional<double> LoadCurve::dollars_per_million_tokens(const LoadResult& result) const {

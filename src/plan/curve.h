@@ -18,6 +18,8 @@ struct Limits {
   bool allow(const LoadResult& result) const;
 };
 
+inline constexpr double kUserResolution = 1.1;
+
 // One server under loads whose requests are all alike.
 class LoadCurve {
  public:
@@ -32,14 +34,15 @@ class LoadCurve {
   LoadResult at(int32_t users) const;
   // Powers of two, and the most.
   std::vector<LoadResult> sweep() const;
-  // The most users, up to `wanted`, that stay within the limits; to a few per cent.
+  // The most users, up to `wanted`, that stay within the limits; to a factor of kUserResolution.
   std::optional<LoadResult> highest_within(const Limits& limits, int32_t wanted = kMaxUsers) const;
+
+  // Without simulating: users and a throughput that `highest_within` will not pass.
+  LoadResult ceiling_within(const Limits& limits, int32_t wanted = kMaxUsers) const;
 
   std::optional<double> dollars_per_million_tokens(const LoadResult& result) const;
 
  private:
-  LoadResult simulate_with(int32_t proposals, int32_t users) const;
-
   Setup setup_;
   Load load_;
   Factors factors_;

@@ -10,6 +10,8 @@ namespace moat::plan {
 namespace {
 
 constexpr int kIterations = 40;
+// The factors size moat's prefill chunks, so the loads are simulated again with those just learnt.
+constexpr int kCalibrationRounds = 3;
 constexpr double kDamping = 0.5;
 // Deviations of a time's logarithm: between different people's set-ups, and between runs on one.
 constexpr double kPublishedNoise = 0.15;
@@ -139,8 +141,13 @@ Constants fit_shared_constants(std::span<const Observation> observations) {
   return Fit(first_guess(), observations, shared_scopes).run(kPublishedNoise);
 }
 
-Constants calibrate(const Constants& constants, std::span<const Observation> observations) {
-  return Fit(constants, observations, [](const Setup& setup) { return std::vector{own_scope(setup)}; }).run(kOwnNoise);
+Constants calibrate(const Constants& constants, std::span<const Point> points) {
+  const auto scopes_of = [](const Setup& setup) { return std::vector{own_scope(setup)}; };
+  Constants calibrated = constants;
+  for (int round = 0; round < kCalibrationRounds; ++round) {
+    calibrated = Fit(constants, observe(points, calibrated), scopes_of).run(kOwnNoise);
+  }
+  return calibrated;
 }
 
 std::vector<Figures> predict_held_out(std::span<const Observation> observations) {

@@ -20,7 +20,7 @@ std::vector<Observation> observe(std::span<const Point> points, const Constants&
 Constants fit_shared_constants(std::span<const Observation> observations);
 
 // Adds factors for just the engines, models and GPUs that were measured.
-Constants calibrate(const Constants& constants, std::span<const Observation> observations);
+Constants calibrate(const Constants& constants, std::span<const Point> points);
 
 // Predicts each deployment (model, GPU, TP, PP and engine) from a fit to all the others.
 std::vector<Figures> predict_held_out(std::span<const Observation> observations);

@@ -1,7 +1,10 @@
 #include "plan/gpus.h"
 
+#include <algorithm>
+
 #include "base/error.h"
-#include "plan/names.h"
+#include "text/csv.h"
+#include "text/names.h"
 #include "text/utf8.h"
 
 namespace moat::plan {
@@ -75,16 +78,8 @@ void GpuCatalog::set_price(std::string_view name, double dollars_per_hour) {
 }
 
 std::optional<size_t> GpuCatalog::index_of(std::string_view name) const {
-  const auto bare = [](std::string_view text) {
-    std::string key = name_key(text);
-    for (const std::string_view word :
-         {"nvidia", "amd", "instinct", "sxm5", "sxm", "nvl72", "80gb", "141gb", "hbm3e", "hbm3"}) {
-      if (const size_t at = key.find(word); at != std::string::npos) key.erase(at, word.size());
-    }
-    return key;
-  };
   for (size_t i = 0; i < gpus_.size(); ++i) {
-    if (bare(gpus_[i].name) == bare(name)) return i;
+    if (gpu_key(gpus_[i].name) == gpu_key(name)) return i;
   }
   return std::nullopt;
 }

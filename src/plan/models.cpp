@@ -2,9 +2,11 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "checkpoint/config_file.h"
-#include "plan/names.h"
+#include "text/names.h"
 #include "text/utf8.h"
 
 namespace moat::plan {

@@ -1,9 +1,10 @@
 #include "plan/notes.h"
 
+#include <algorithm>
 #include <cctype>
 #include <charconv>
 
-#include "plan/names.h"
+#include "text/names.h"
 
 namespace moat::plan {
 namespace {

@@ -1,11 +1,12 @@
 #include "plan/points.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "base/error.h"
 #include "plan/models.h"
-#include "plan/names.h"
 #include "plan/notes.h"
+#include "text/names.h"
 
 namespace moat::plan {
 namespace {
@@ -98,6 +99,8 @@ Point read_row(const RowReader& row, const GpuCatalog& gpus) {
   point.load = {.input_tokens = row.count("input_tokens", kMaxTokens).value_or(Load{}.input_tokens),
                 .output_tokens = row.count("output_tokens", kMaxTokens).value_or(Load{}.output_tokens),
                 .users = ceil_div(users.value_or(1), point.replicas)};
+  if (const auto requests = row.count("requests", INT32_MAX / 2))
+    point.load.requests = ceil_div(*requests, point.replicas);
   point.replicas = std::min(point.replicas, users.value_or(point.replicas));
   const bool measures_decoding = point.measured.output_tokens_per_second || point.measured.tpot_seconds;
   point.is_described = users && !row.text("engine").empty() && !(measures_decoding && row.text("speculation").empty());

@@ -7,8 +7,6 @@
 namespace moat::plan {
 namespace {
 
-constexpr size_t kChoicesShown = 12;
-
 std::string describe_memory(const LoadCurve& curve) {
   const MemoryUse& use = curve.memory().use;
   const auto total = static_cast<int64_t>(curve.setup().gpu.memory_bytes);
@@ -107,7 +105,7 @@ std::string describe_choices(std::span<const Choice> choices, const Constants& c
                                  best.load().output_tokens);
   text += fmt::format("{:<14}{:<24}{:>7}{:>9}{}\n", "GPUs", "layout", "servers", "$/hour", speed_heading());
   std::string acceptance;
-  for (const Choice& choice : choices.first(std::min(choices.size(), kChoicesShown))) {
+  for (const Choice& choice : choices) {
     const Setup& setup = choice.curve.setup();
     text += fmt::format("{:<14}{:<24}{:>7}{:>9.2f}{}  {}\n", fmt::format("{} x {}", setup.gpus(), setup.gpu.name),
                         setup.layout(), choice.servers, choice.dollars_per_hour,

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "plan/weights.h"
 
 namespace moat::plan {
 namespace {
@@ -43,7 +44,7 @@ class Search {
   Search(const Load& load, const Limits& limits, std::optional<int32_t> users, const Constants& constants)
       : load_(load), limits_(limits), users_(users), constants_(constants) {}
 
-  // Returns whether it meets the limits.
+  // Returns whether one user meets the limits.
   bool consider(const Setup& setup) {
     try {
       check_setup(setup);
@@ -52,33 +53,57 @@ class Search {
       return false;
     }
     has_valid_setup_ = true;
+    // A memory plan takes longest where it fails, since it then seeks settings that would fit.
+    if (expert_bytes(setup) / setup.pp() > setup.gpu.memory_bytes) return false;
     const LoadCurve curve(setup, load_, constants_);
-    std::optional<LoadResult> result = curve.highest_within(limits_, users_.value_or(kMaxUsers));
-    if (!result) return false;
-    const int32_t servers = users_ ? ceil_div(*users_, result->users) : 1;
-    if (servers > 1) {
-      const LoadResult shared_out = curve.at(ceil_div(*users_, servers));
-      if (limits_.allow(shared_out)) result = shared_out;
-    }
-    choices_.push_back({curve, *result, servers, setup.gpu.dollars_per_hour.value() * setup.gpus() * servers,
-                        curve.dollars_per_million_tokens(*result).value()});
+    if (curve.most_users() == 0 || !limits_.allow(curve.at(1))) return false;
+    hopes_.push_back(priced(curve, curve.ceiling_within(limits_, users_.value_or(kMaxUsers))));
     return true;
   }
 
-  std::vector<Choice> ranked() {
+  // Only those are simulated that might, at their ceilings, be among the cheapest.
+  std::vector<Choice> cheapest(size_t count) {
     require(has_valid_setup_ || first_refusal_.empty(), "{}", first_refusal_);
-    std::ranges::sort(choices_, {}, [&](const Choice& choice) {
+    const auto cost = [&](const Choice& choice) {
       return std::pair(users_ ? choice.dollars_per_hour : 0, choice.dollars_per_million_tokens);
-    });
-    return std::move(choices_);
+    };
+    std::ranges::stable_sort(hopes_, {}, cost);
+    std::vector<Choice> choices;
+    for (const Choice& hope : hopes_) {
+      if (choices.size() == count && cost(hope) > cost(choices.back())) break;
+      Choice choice = simulated(hope.curve);
+      const auto place = std::ranges::upper_bound(choices, cost(choice), {}, cost);
+      choices.insert(place, std::move(choice));
+      if (choices.size() > count) choices.pop_back();
+    }
+    return choices;
   }
 
  private:
+  Choice priced(const LoadCurve& curve, const LoadResult& result) const {
+    const int32_t servers = users_ ? ceil_div(*users_, result.users) : 1;
+    return {curve, result, servers, curve.setup().gpu.dollars_per_hour.value() * curve.setup().gpus() * servers,
+            curve.dollars_per_million_tokens(result).value()};
+  }
+
+  Choice simulated(const LoadCurve& curve) const {
+    Choice fullest = priced(curve, curve.highest_within(limits_, users_.value_or(kMaxUsers)).value());
+    if (fullest.servers == 1) return fullest;
+    // The highest load is only roughly known, so one server fewer may do.
+    for (const int32_t servers : {fullest.servers - 1, fullest.servers}) {
+      const int32_t share = ceil_div(users_.value(), servers);
+      if (share == fullest.result.users) break;
+      if (share > curve.most_users() || share > fullest.result.users * kUserResolution) continue;
+      if (const LoadResult result = curve.at(share); limits_.allow(result)) return priced(curve, result);
+    }
+    return fullest;
+  }
+
   const Load& load_;
   const Limits& limits_;
   std::optional<int32_t> users_;
   const Constants& constants_;
-  std::vector<Choice> choices_;
+  std::vector<Choice> hopes_;
   bool has_valid_setup_ = false;
   std::string first_refusal_;
 };
@@ -86,7 +111,7 @@ class Search {
 }  // namespace
 
 std::vector<Choice> search(const Setup& base, const SearchSpace& space, const Load& load, const Limits& limits,
-                           std::optional<int32_t> users, const Constants& constants) {
+                           std::optional<int32_t> users, const Constants& constants, size_t count) {
   require(std::ranges::any_of(space.gpus, [](const GpuSpec& gpu) { return gpu.dollars_per_hour.has_value(); }),
           "none of these GPUs has a price; give one with --price, as in --price H200=2.90");
   Search search(load, limits, users, constants);
@@ -102,7 +127,7 @@ std::vector<Choice> search(const Setup& base, const SearchSpace& space, const Lo
       sizes += works ? 1 : 0;
     }
   }
-  return search.ranked();
+  return search.cheapest(count);
 }
 
 }  // namespace moat::plan

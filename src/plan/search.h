@@ -21,9 +21,9 @@ struct Choice {
   double dollars_per_million_tokens = 0;
 };
 
-// The deployments that meet the limits, cheapest first: by the hour if they must serve `users`, and otherwise by the
-// token. GPUs with no price are left out.
+// The `count` cheapest deployments that meet the limits, in order: by the hour if they must serve `users`, and
+// otherwise by the token. GPUs with no price are left out.
 std::vector<Choice> search(const Setup& base, const SearchSpace& space, const Load& load, const Limits& limits,
-                           std::optional<int32_t> users, const Constants& constants);
+                           std::optional<int32_t> users, const Constants& constants, size_t count = 12);
 
 }  // namespace moat::plan

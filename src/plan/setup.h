@@ -42,7 +42,8 @@ struct Load {
   int32_t input_tokens = 1024;
   int32_t output_tokens = 1024;
   int32_t users = 1;
-  bool reports_means = false;  // of latencies, in place of medians
+  std::optional<int32_t> requests;  // from them all; as many as `moat bench` sends if absent
+  bool reports_means = false;       // of latencies, in place of medians
 
   int32_t tokens() const { return input_tokens + output_tokens; }
 };

@@ -14,10 +14,37 @@
 namespace moat::plan {
 namespace {
 
-constexpr int32_t kRequestsPerUser = 3;
+constexpr int32_t kUsualRequestsPerUser = 5;
+// By then the start no longer shows, and more would only take longer.
+constexpr int32_t kMostRequestsPerUser = 20;
+// When moat answers a request, one plan is running and it makes the next at once. The user's next request misses both.
+constexpr int32_t kPlansAheadInMoat = 2;
 constexpr int32_t kMostTokensInPlan = kMaxProposals + 1;
 constexpr int32_t kSpareTokens = 1024;
 constexpr double kAcceptanceSpread = 0.3;
+
+int32_t requests_in_run(const Load& load) {
+  return std::clamp(load.requests.value_or(kUsualRequestsPerUser * load.users), load.users,
+                    kMostRequestsPerUser * load.users);
+}
+
+// What moat's scheduler has learnt of prefill once it has timed a few steps. It sizes chunks by that.
+StepCost learnt_cost(const Setup& setup, int32_t rows, const Factors& factors) {
+  const auto work = [&](int32_t context, int32_t chunk_rows) {
+    return Work{}.add(step_work(setup, {.chunks = {{context, chunk_rows}}}, 1), 1.0 / setup.pp());
+  };
+  const auto expert_seconds = [&](const Work& step) { return step.terms[kExpertReads] * factors[kExpertReads]; };
+  const auto other_seconds = [&](const Work& step) { return step.seconds(factors) - expert_seconds(step); };
+  const double pair_seconds = (other_seconds(work(rows, rows)) - other_seconds(work(0, rows))) / rows / rows;
+  const double more_rows_seconds = other_seconds(work(0, 2 * rows)) - other_seconds(work(0, rows));
+  const ModelShape::Experts& experts = setup.model.experts;
+  const double chosen_share = 1.0 * experts.chosen / std::max(experts.count, 1);
+  return {.fixed_seconds = other_seconds(work(0, 1)),
+          .all_experts_seconds = chosen_share > 0 ? expert_seconds(work(0, 1)) / chosen_share : 0,
+          .chosen_expert_share = chosen_share,
+          .row_seconds = more_rows_seconds / rows - 1.5 * rows * pair_seconds,
+          .prefill_pair_seconds = pair_seconds};
+}
 
 SchedulerConfig scheduler_config(const Setup& setup, const MemoryPlan& memory, const Load& load,
                                  const Factors& factors) {
@@ -37,18 +64,28 @@ SchedulerConfig scheduler_config(const Setup& setup, const MemoryPlan& memory, c
                                          .max_stepping_rows = slots * kMostTokensInPlan},
                          .pipeline_stages = setup.pp()};
   config.headroom_tokens = std::min(config.headroom_tokens, load.output_tokens);
-  if (setup.engine != EngineKind::kMoat) {
+  if (setup.engine == EngineKind::kMoat) {
+    config.cost = learnt_cost(setup, memory.prefill_rows, factors);
+  } else {
     config.max_stall_seconds = INFINITY;
-    return config;
   }
-  const auto seconds = [&](int32_t context, int32_t rows) {
-    return step_work(setup, {.chunks = {{context, rows}}}, 1).seconds(factors) / setup.pp();
-  };
-  const int32_t rows = memory.prefill_rows;
-  config.cost = {.fixed_seconds = seconds(0, 1),
-                 .row_seconds = (seconds(0, 2 * rows) - seconds(0, rows)) / rows,
-                 .prefill_pair_seconds = (seconds(rows, rows) - seconds(0, rows)) / rows / rows};
   return config;
+}
+
+Step usual_step(const Setup& setup, const Load& load, int32_t running) {
+  return {.sequences = ceil_div(running, setup.pp()), .mean_context = load.input_tokens + load.output_tokens / 2.0};
+}
+
+// moat verifies as many proposals as give the most tokens a second.
+Setup trimmed(Setup setup, const Step& step, const Factors& factors) {
+  if (setup.engine != EngineKind::kMoat || setup.accept_length) return setup;
+  std::pair<double, int32_t> best;
+  for (; setup.proposals >= 0; --setup.proposals) {
+    const double seconds = step_work(setup, step, step.sequences).seconds(factors);
+    best = std::max(best, {setup.tokens_per_step() / seconds, setup.proposals});
+  }
+  setup.proposals = best.second;
+  return setup;
 }
 
 class Simulation {
@@ -61,9 +98,10 @@ class Simulation {
         request_in_slot_(load.users) {}
 
   Timings run() {
-    const int32_t total = kRequestsPerUser * load_.users;
+    const int32_t total = requests_in_run(load_);
     while (ended_ < total) {
       while (std::ssize(requests_) < std::min(total, ended_ + load_.users)) send();
+      take_arrivals();
       while (std::ssize(flights_) < setup_.pp()) {
         std::optional<StepPlan> plan = scheduler_.next_plan();
         if (!plan) break;
@@ -81,7 +119,8 @@ class Simulation {
     double tokens_per_step = 1;
     double tokens = 0;
     int32_t scheduler_tokens = 0;
-    Work mark;  // the clock when it was sent, and later at its first token
+    int64_t plans_before = 0;  // that had finished when it was sent
+    Work mark;                 // the clock when it was sent, and later at its first token
     Work first_token;
     Work between_tokens;
   };
@@ -98,11 +137,21 @@ class Simulation {
     const size_t id = requests_.size();
     const double luck = 2 * std::fmod(0.5 + static_cast<double>(id) * std::numbers::phi, 1.0) - 1;
     const double spread = setup_.proposals > 0 && setup_.acceptance_varies ? kAcceptanceSpread : 0;
-    requests_.push_back({.tokens_per_step = setup_.tokens_per_step() / (1 + spread * luck), .mark = clock_});
-    // The seed comes back in the plan that gives the request its slot.
-    scheduler_.add(RequestId{id}, {.prompt = std::vector<TokenId>(load_.input_tokens),
-                                   .max_tokens = load_.output_tokens + kSpareTokens,
-                                   .sampler = {.seed = id}});
+    requests_.push_back({.tokens_per_step = setup_.tokens_per_step() / (1 + spread * luck),
+                         .plans_before = finished_plans_,
+                         .mark = clock_});
+  }
+
+  // An idle server starts on the first request that reaches it, without the rest of its burst.
+  void take_arrivals() {
+    const int32_t plans_missed = setup_.engine != EngineKind::kMoat ? 0 : scheduler_.has_work() ? kPlansAheadInMoat : 1;
+    for (; arrived_ < requests_.size(); ++arrived_) {
+      if (scheduler_.has_work() && requests_[arrived_].plans_before + plans_missed > finished_plans_) return;
+      // The seed comes back in the plan that gives the request its slot.
+      scheduler_.add(RequestId{arrived_}, {.prompt = std::vector<TokenId>(load_.input_tokens),
+                                           .max_tokens = load_.output_tokens + kSpareTokens,
+                                           .sampler = {.seed = arrived_}});
+    }
   }
 
   void begin(StepPlan plan) {
@@ -124,9 +173,9 @@ class Simulation {
     flights_.push_back(std::move(flight));
   }
 
-  // Nothing changes while all plans only decode and no request ends.
+  // Nothing changes while all plans only decode and no request arrives or ends.
   double like_steps(const Flight& flight) const {
-    if (std::ranges::any_of(flights_, &Flight::has_prefill)) return 1;
+    if (arrived_ < requests_.size() || std::ranges::any_of(flights_, &Flight::has_prefill)) return 1;
     double steps = std::floor(kMostTokensInPlan / setup_.tokens_per_step());
     for (const size_t id : flight.requests) {
       const Progress& request = requests_[id];
@@ -166,6 +215,7 @@ class Simulation {
       ++ended_;
     }
     flights_.pop_front();
+    ++finished_plans_;
   }
 
   Work summary(Work Progress::* latency) {
@@ -188,13 +238,29 @@ class Simulation {
   std::vector<Progress> requests_;
   std::deque<Flight> flights_;
   Work clock_;
+  size_t arrived_ = 0;
   int32_t ended_ = 0;
+  int64_t finished_plans_ = 0;
 };
 
 }  // namespace
 
 Timings simulate(const Setup& setup, const MemoryPlan& memory, const Load& load, const Factors& factors) {
-  return Simulation(setup, memory, load, factors).run();
+  const Step usual = usual_step(setup, load, std::min(load.users, memory.max_running));
+  return Simulation(trimmed(setup, usual, factors), memory, load, factors).run();
+}
+
+SteadyState steady_state(const Setup& untrimmed, const Load& load, const Factors& factors) {
+  Step step = usual_step(untrimmed, load, load.users);
+  const Setup setup = trimmed(untrimmed, step, factors);
+  const Work decoding = step_work(setup, step, load.users);
+  step.chunks = {{0, load.input_tokens}};
+  Work prompt = step_work(setup, step, load.users).add(decoding, -1);
+  prompt.terms[kExpertReads] = prompt.terms[kHostLaunches] = 0;
+  const double decoding_seconds = decoding.seconds(factors) / setup.tokens_per_step();
+  const double later_share = 1 - 1.0 / load.output_tokens;
+  return {load.output_tokens > 1 ? decoding_seconds : 0,
+          later_share * decoding_seconds / load.users + prompt.seconds(factors) / setup.pp() / load.output_tokens};
 }
 
 }  // namespace moat::plan

@@ -5,7 +5,7 @@
 
 namespace moat::plan {
 
-// What a load generator would see over three requests from each user.
+// What a load generator would see over a whole run, ramp and drain included.
 struct Timings {
   Work first_token;
   Work between_tokens;  // of one request
@@ -13,7 +13,14 @@ struct Timings {
 };
 
 // Runs moat's scheduler against the cost model, with the other engines' limits and habits for those. The load's
-// requests must fit. `factors` pick the median request and size moat's prefill chunks, and so matter little.
+// requests must fit. `factors` pick the median request and size moat's prefill chunks.
 Timings simulate(const Setup& setup, const MemoryPlan& memory, const Load& load, const Factors& factors);
+
+// Far quicker than a simulation, and hopeful: a run with no ramp or drain, whose prompts cost only their arithmetic.
+struct SteadyState {
+  double decoding_seconds = 0;   // between one request's tokens, if no prompt came between them
+  double per_token_seconds = 0;  // of the whole server
+};
+SteadyState steady_state(const Setup& setup, const Load& load, const Factors& factors);
 
 }  // namespace moat::plan

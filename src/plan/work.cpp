@@ -13,6 +13,7 @@ constexpr double kKernelSeconds = 4e-6;
 constexpr double kCollectiveSeconds = 5e-6;
 constexpr double kNodeHopSeconds = 50e-6;
 constexpr double kHostLaunchSeconds = 100e-6;
+constexpr double kUngraphedLaunchSeconds = 2e-6;
 constexpr double kHostStageSeconds = 1.5e-3;
 constexpr double kSequenceSeconds = 10e-6;
 constexpr double kActivationPasses = 30;
@@ -41,7 +42,11 @@ class StepCounter {
     count_attention();
     count_transfers();
     if (setup_.proposals > 0 && step_.sequences > 0) count_draft();
-    if (setup_.engine != EngineKind::kMoat) count_python();
+    if (setup_.engine != EngineKind::kMoat) {
+      count_python();
+    } else if (!step_.chunks.empty()) {
+      terms_[kHostLaunches] = model_.layers * model_.kernels_per_layer * kUngraphedLaunchSeconds;
+    }
     return {terms_};
   }
 

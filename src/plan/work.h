@@ -12,7 +12,7 @@ enum Term {
   kKernels,       // 4 us each, for launch, ramp and drain
   kCollectives,   // 5 us each
   kNodeHops,      // 50 us for each collective or transfer that leaves a node
-  kHostLaunches,  // what a Python engine's host adds to prefill steps and to pipeline stages
+  kHostLaunches,  // what the host adds to prefill, which has no graphs, and to a Python engine's stages
   kSequences,     // 10 us each, for sampling and bookkeeping
   kWeightReads,   // the rest are bytes or operations over the peak rate
   kExpertReads,

@@ -61,6 +61,18 @@ A,8,8,9,,
   EXPECT_TRUE(holds(run(options), "p.csv, line 5: left out"));
 }
 
+TEST_F(Compare, ASharedPrefixMakesAWorkloadUnlike) {
+  const auto result = [&](const std::string& name) {
+    return file(name + ".json",
+                R"({"format": "moat-bench", "version": 1, "server": {"gpu": "NVIDIA H100 SXM", "gpus": 8},
+        "runs": [{"kind": "load", "complete": true, "output_tok_s": 9}], "workload": {"name": ")" +
+                    name + "\"}}");
+  };
+  const std::string typed = file("t.csv", "gpu,gpus,output_tok_s\nh100,8,9");
+  EXPECT_EQ(column({.results = {typed, result("synthetic"), result("synthetic+shared-prefix")}}, "unlike_workload"),
+            (Cells{"no", "no", "yes"}));
+}
+
 TEST_F(Compare, NamesThePlaceOfABadResult) {
   for (const auto& [content, message] : {
            std::pair("gpu,gpus,output_tok_s\nA,8,-1", "r, line 2: the throughput is -1"),

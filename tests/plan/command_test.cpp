@@ -67,5 +67,25 @@ TEST(PlanSearch, TheCheapestFollowsThePricesAndServesEveryUser) {
   }
 }
 
+TEST(PlanCurve, NoSimulationPassesTheCeilingByWhichTheSearchPrunes) {
+  using enum EngineKind;
+  for (auto setup : {setup_of("kimi-k3", "B300", kMoat, 8), setup_of("kimi-k3", "H200", kMoat, 8, 2),
+                     setup_of("kimi-k3", "MI355X", kSglang, 8), setup_of("llama-3.1-70b", "H100", kVllm, 4)}) {
+    setup.options.max_running = 32;
+    for (const int32_t proposals : {0, 3}) {
+      setup.proposals = proposals;
+      for (const Load& load : {Load{128, 128}, Load{4096, 32}}) {
+        const LoadCurve curve(setup, load, fitted_constants());
+        for (const LoadResult& result : curve.sweep()) {
+          const LoadResult ceiling = curve.ceiling_within({result.ttft_seconds, result.tpot_seconds});
+          SCOPED_TRACE(fmt::format("{} {}, {} in", setup.gpu.name, setup.layout(), load.input_tokens));
+          EXPECT_GE(ceiling.users, result.users);
+          EXPECT_GE(1.001 * ceiling.output_tokens_per_second, result.output_tokens_per_second) << result.users;
+        }
+      }
+    }
+  }
+}
+
 }  // namespace
 }  // namespace moat::plan

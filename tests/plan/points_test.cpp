@@ -88,7 +88,7 @@ TEST(PlanFit, CalibrationLearnsAnotherMachineAndLeavesTheRestAlone) {
     point.measured = predict(point, truth);
     measured.push_back(point);
   }
-  const Constants constants = calibrate(fitted_constants(), observe(measured, fitted_constants()));
+  const Constants constants = calibrate(fitted_constants(), measured);
   point.load = {2048, 256, 24};
   const double wanted = predict(point, truth).tpot_seconds.value();
   EXPECT_GT(std::abs(predict(point, fitted_constants()).tpot_seconds.value() / wanted - 1), 0.15);

@@ -1,5 +1,6 @@
 #include "plan/simulation.h"
 
+#include "plan/constants.h"
 #include "plan/setups.h"
 
 namespace moat::plan {
@@ -51,6 +52,31 @@ TEST(PlanSimulation, SglangsUsersWaitForEachOthersPromptsAndVllmsDoNot) {
   const Timings staggered = simulate(setup_of("kimi-k3", "B300", kVllm, 8), roomy(9), load, steps.factors());
   EXPECT_NEAR(steps(staggered.first_token), 1, 1e-6);
   EXPECT_NEAR(steps(staggered.between_tokens), 1, 1e-6);
+}
+
+TEST(PlanSimulation, ARequestToABusyMoatMissesTheTwoPlansAlreadyMade) {
+  const auto setup = setup_of("kimi-k3", "B300", kMoat, 8);
+  const Steps steps(setup);
+  EXPECT_NEAR(steps(simulate(setup, roomy(8), {64, 20, 1}, steps.factors()).first_token), 1, 1e-6);
+  EXPECT_NEAR(steps(simulate(setup, roomy(8), {64, 20, 3}, steps.factors()).first_token), 3, 1e-6);
+}
+
+TEST(PlanSimulation, InAShortRunTheMedianRequestIsOneOfTheOpeningBurst) {
+  const auto setup = setup_of("kimi-k3", "B300", kVllm, 8);
+  const Steps steps(setup);
+  EXPECT_NEAR(steps(simulate(setup, roomy(9), {1024, 101, 9, 9}, steps.factors()).first_token), 5, 1e-6);
+  EXPECT_NEAR(steps(simulate(setup, roomy(9), {1024, 101, 9, 27}, steps.factors()).first_token), 1, 1e-6);
+}
+
+TEST(PlanSimulation, MoatStopsDraftingWhereThatIsQuicker) {
+  auto setup = setup_of("kimi-k3", "B300", kMoat, 8);
+  const Factors factors = fitted_constants().for_setup(setup);
+  const auto tpot = [&] { return simulate(setup, roomy(8), {64, 200, 1}, factors).between_tokens.seconds(factors); };
+  const double plain = tpot();
+  setup.proposals = 2;
+  EXPECT_LT(tpot(), 0.7 * plain);
+  setup.options.speculation.rehearsed_survival = {0.01F, 0.001F};
+  EXPECT_EQ(tpot(), plain);
 }
 
 TEST(PlanSimulation, UsersBeyondTheLimitQueue) {

@@ -29,7 +29,20 @@ struct Options {
   Question question;
   CommandLine serving;
   std::vector<std::string> calibration_files;
+  // The last that was given of each kind, if any.
+  const char* deployment_flag = nullptr;
+  const char* load_flag = nullptr;
 };
+
+std::vector<Flag> noting_use(std::vector<Flag> flags, const char*& last_used) {
+  for (Flag& flag : flags) {
+    flag.apply = [&last_used, original = flag](const FlagValue& value) {
+      original.apply(value);
+      last_used = original.name;
+    };
+  }
+  return flags;
+}
 
 int32_t gpu_count(const FlagValue& value) { return static_cast<int32_t>(value.count(plan::kMaxGpus)); }
 
@@ -89,8 +102,6 @@ std::vector<Flag> hardware_flags(Question& question) {
          for (const FlagValue& price : value.split_at_commas()) add_price(price, question);
        },
        /*repeats=*/true},
-      {"--gpu-file", "FILE", "A CSV of more GPUs, or of other figures and prices for known ones",
-       [&](const FlagValue& value) { question.gpu_files.push_back(value.text()); }, /*repeats=*/true},
   };
 }
 
@@ -107,6 +118,8 @@ std::vector<Flag> load_flags(Question& question) {
        [&](const FlagValue& value) {
          question.users = static_cast<int32_t>(value.count(question.gpus ? plan::kMaxUsers : kMaxTokens));
        }},
+      {"--requests", "N", "In the run to predict, with --gpus and --users; 5 a user by default",
+       [&](const FlagValue& value) { question.load.requests = static_cast<int32_t>(value.count(kMaxTokens)); }},
       {"--max-ttft-ms", "MS", "The longest median time to the first token",
        [&](const FlagValue& value) { question.limits.ttft_seconds = value.number(1e-3, 1e9) / 1e3; }},
       {"--max-tpot-ms", "MS", "The longest median time for each later token",
@@ -122,6 +135,8 @@ std::vector<Flag> file_flags(Options& options) {
        [&](const FlagValue& value) { options.question.points_file = value.text(); }},
       {"--calibrate", "FILE", "Learn from a CSV like that, or from JSON results of this deployment",
        [&](const FlagValue& value) { options.calibration_files.push_back(value.text()); }, /*repeats=*/true},
+      {"--gpu-file", "FILE", "A CSV of more GPUs, or of other figures and prices for known ones",
+       [&](const FlagValue& value) { options.question.gpu_files.push_back(value.text()); }, /*repeats=*/true},
       {"--format", "FORMAT", "table, or csv for moat compare",
        [&](const FlagValue& value) {
          options.question.prints_csv = value.one_of<bool>({{"table", false}, {"csv", true}});
@@ -129,35 +144,59 @@ std::vector<Flag> file_flags(Options& options) {
   };
 }
 
+int32_t whole(double value, int32_t most) {
+  return static_cast<int32_t>(std::clamp<double>(std::round(value), 1, most));
+}
+
+std::optional<double> seconds(std::optional<double> ms) { return ms > 0 ? std::optional(*ms / 1e3) : std::nullopt; }
+
+void add_runs(const compare::Deployment& deployment, const std::string& file, Question& question) {
+  const compare::Workload& workload = deployment.setup.workload;
+  require(workload.pattern.empty(), "{} is of a {} workload; calibrate on lone requests that share no prefix", file,
+          workload.pattern);
+  for (const std::string_view engine : {"moat", "sglang", "vllm"}) {
+    require(deployment.setup.engine != engine || engine == plan::engine_name(question.settings.engine),
+            "{0} ran on {1}; give --engine {1}", file, engine);
+  }
+  for (const compare::LoadPoint& point : deployment.points) {
+    if (!point.concurrency || !workload.input_tokens || !workload.output_tokens) continue;
+    plan::Load load{whole(*workload.input_tokens, kMaxTokens), whole(*workload.output_tokens, kMaxTokens),
+                    whole(*point.concurrency, plan::kMaxUsers)};
+    if (point.requests) load.requests = whole(*point.requests, kMaxTokens);
+    question.calibration_runs.push_back(
+        {load, {point.output_tok_s, seconds(point.ttft_ms), seconds(point.tpot_ms)}, point.accept_length});
+  }
+}
+
 void add_calibration(const std::string& file, Question& question) {
-  if (!file.ends_with(".json") && !file.ends_with(".jsonl")) return question.calibration_tables.push_back(file);
+  const bool is_json = name_key(std::filesystem::path(file).extension().string()).starts_with("json");
+  if (!is_json && !std::filesystem::is_directory(file)) return question.calibration_tables.push_back(file);
   require(question.gpus && !question.gpu_names.empty(), "to learn from {}, say with --gpu and --gpus what it ran on",
           file);
-  const auto whole = [](double value, int32_t most) {
-    return static_cast<int32_t>(std::clamp<double>(std::round(value), 1, most));
-  };
-  const auto seconds = [](std::optional<double> ms) { return ms > 0 ? std::optional(*ms / 1e3) : std::nullopt; };
   const compare::Results results = compare::read_results({&file, 1}, {question.gpu_names.front(), *question.gpus});
-  for (const auto& [setup, points] : results.deployments) {
-    const compare::Workload& workload = setup.workload;
-    for (const compare::LoadPoint& point : points) {
-      if (!point.concurrency || !workload.input_tokens || !workload.output_tokens) continue;
-      question.calibration_runs.push_back(
-          {{whole(*workload.input_tokens, kMaxTokens), whole(*workload.output_tokens, kMaxTokens),
-            whole(*point.concurrency, plan::kMaxUsers)},
-           {point.output_tok_s, seconds(point.ttft_ms), seconds(point.tpot_ms)}});
-    }
+  const size_t runs_before = question.calibration_runs.size();
+  for (const compare::Deployment& deployment : results.deployments) add_runs(deployment, file, question);
+  for (const auto& [input_tokens, ttft_ms] : results.cold_prefills) {
+    question.calibration_runs.push_back(
+        {{.input_tokens = whole(input_tokens, kMaxTokens), .output_tokens = 1, .requests = 1},
+         {.ttft_seconds = seconds(ttft_ms)}});
   }
-  require(!question.calibration_runs.empty(), "{} has no run with a fixed number of users", file);
+  require(question.calibration_runs.size() > runs_before, "{} has no run with a fixed number of users", file);
 }
 
 int run_plan(Options& options, const std::vector<std::string>& words) {
   Question& question = options.question;
   if (words.size() > 1)
     throw InputError("{} is not a flag of moat plan; see moat plan --help", quoted_excerpt(words[1]));
+  require(!question.load.requests || (question.gpus && question.users), "--requests needs --gpus and --users");
   if (!words.empty()) question.model = words.front();
   question.settings.options = options.serving.engine;
   for (const std::string& file : options.calibration_files) add_calibration(file, question);
+  // Beside a table of points, flags can only say what the results to calibrate on came from.
+  for (const char* flag : {options.load_flag, question.calibration_runs.empty() ? options.deployment_flag : nullptr}) {
+    require(question.points_file.empty() || flag == nullptr, "{} cannot go with --points; put it in the table",
+            flag ? flag : "");
+  }
   return plan::answer(question, std::cout, std::cerr);
 }
 
@@ -169,10 +208,10 @@ Tool plan_tool() {
           .summary = "Predict a deployment's fit, speed and cost, or find the cheapest",
           .examples = kExamples,
           .words_name = "MODEL",
-          .groups = {{"Model and engine", software_flags(options->question)},
-                     {"Hardware", hardware_flags(options->question)},
-                     {"Memory and batching", memory_flags(options->serving)},
-                     {"Load and limits", load_flags(options->question)},
+          .groups = {{"Model and engine", noting_use(software_flags(options->question), options->deployment_flag)},
+                     {"Hardware", noting_use(hardware_flags(options->question), options->deployment_flag)},
+                     {"Memory and batching", noting_use(memory_flags(options->serving), options->deployment_flag)},
+                     {"Load and limits", noting_use(load_flags(options->question), options->load_flag)},
                      {"Files", file_flags(*options)}},
           .run = [options](const std::vector<std::string>& words) { return run_plan(*options, words); }};
 }
