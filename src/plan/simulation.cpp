@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <deque>
+#include <functional>
 #include <numbers>
 #include <utility>
 
@@ -19,6 +20,8 @@ constexpr int32_t kUsualRequestsPerUser = 5;
 constexpr int32_t kMostRequestsPerUser = 20;
 // When moat answers a request, one plan is running and it makes the next at once. The user's next request misses both.
 constexpr int32_t kPlansAheadInMoat = 2;
+// The launches that a GPU driver queues before it blocks the host.
+constexpr double kQueuedKernels = 1024;
 constexpr int32_t kMostTokensInPlan = kMaxProposals + 1;
 constexpr int32_t kSpareTokens = 1024;
 constexpr double kAcceptanceSpread = 0.3;
@@ -101,6 +104,7 @@ class Simulation {
     const int32_t total = requests_in_run(load_);
     while (ended_ < total) {
       while (std::ssize(requests_) < std::min(total, ended_ + load_.users)) send();
+      const bool was_busy = scheduler_.has_work();
       take_arrivals();
       while (std::ssize(flights_) < setup_.pp()) {
         std::optional<StepPlan> plan = scheduler_.next_plan();
@@ -108,10 +112,14 @@ class Simulation {
         begin(std::move(*plan));
       }
       ensure(!flights_.empty(), "the simulated scheduler has requests but no plan");
+      if (was_busy) hold_back_last_results(flights_.back());
       finish_oldest();
     }
-    return {summary(&Progress::first_token), summary(&Progress::between_tokens),
-            Work{}.add(clock_, 1.0 / total / load_.output_tokens)};
+    const auto first_token = [&](const Progress& request) { return between(request.sent_at, request.first_token_at); };
+    const auto between_tokens = [&](const Progress& request) {
+      return Work{}.add(between(request.first_token_at, request.ended_at), 1.0 / std::max(load_.output_tokens - 1, 1));
+    };
+    return {summary(first_token), summary(between_tokens), Work{}.add(clock_, 1.0 / total / load_.output_tokens)};
   }
 
  private:
@@ -119,10 +127,10 @@ class Simulation {
     double tokens_per_step = 1;
     double tokens = 0;
     int32_t scheduler_tokens = 0;
-    int64_t plans_before = 0;  // that had finished when it was sent
-    Work mark;                 // the clock when it was sent, and later at its first token
-    Work first_token;
-    Work between_tokens;
+    // Each is a count of finished plans.
+    size_t sent_at = 0;
+    size_t first_token_at = 0;
+    size_t ended_at = 0;
   };
 
   struct Flight {
@@ -133,20 +141,22 @@ class Simulation {
     bool decodes = false;
   };
 
+  size_t finished_plans() const { return delivered_.size() - 1; }
+  Work between(size_t from, size_t to) const { return Work{delivered_[to]}.add(delivered_[from], -1); }
+
   void send() {
     const size_t id = requests_.size();
     const double luck = 2 * std::fmod(0.5 + static_cast<double>(id) * std::numbers::phi, 1.0) - 1;
     const double spread = setup_.proposals > 0 && setup_.acceptance_varies ? kAcceptanceSpread : 0;
-    requests_.push_back({.tokens_per_step = setup_.tokens_per_step() / (1 + spread * luck),
-                         .plans_before = finished_plans_,
-                         .mark = clock_});
+    requests_.push_back(
+        {.tokens_per_step = setup_.tokens_per_step() / (1 + spread * luck), .sent_at = finished_plans()});
   }
 
   // An idle server starts on the first request that reaches it, without the rest of its burst.
   void take_arrivals() {
-    const int32_t plans_missed = setup_.engine != EngineKind::kMoat ? 0 : scheduler_.has_work() ? kPlansAheadInMoat : 1;
+    const size_t plans_missed = setup_.engine != EngineKind::kMoat ? 0 : scheduler_.has_work() ? kPlansAheadInMoat : 1;
     for (; arrived_ < requests_.size(); ++arrived_) {
-      if (scheduler_.has_work() && requests_[arrived_].plans_before + plans_missed > finished_plans_) return;
+      if (scheduler_.has_work() && requests_[arrived_].sent_at + plans_missed > finished_plans()) return;
       // The seed comes back in the plan that gives the request its slot.
       scheduler_.add(RequestId{arrived_}, {.prompt = std::vector<TokenId>(load_.input_tokens),
                                            .max_tokens = load_.output_tokens + kSpareTokens,
@@ -173,6 +183,14 @@ class Simulation {
     flights_.push_back(std::move(flight));
   }
 
+  // moat launches a plan before it hands over the results of the last. Prefill has no graph, so that blocks until the
+  // GPU has run all but a queue's worth of the new plan.
+  void hold_back_last_results(const Flight& next) {
+    if (setup_.engine != EngineKind::kMoat || !next.has_prefill) return;
+    const double kernels = 1.0 * setup_.model.layers * setup_.model.kernels_per_layer / setup_.pp();
+    delivered_.back().add(next.work, std::max(1 - kQueuedKernels / kernels, 0.0) / setup_.pp());
+  }
+
   // Nothing changes while all plans only decode and no request arrives or ends.
   double like_steps(const Flight& flight) const {
     if (arrived_ < requests_.size() || std::ranges::any_of(flights_, &Flight::has_prefill)) return 1;
@@ -192,6 +210,8 @@ class Simulation {
         std::ranges::max_element(flights_, {}, [&](const Flight& f) { return f.work.seconds(factors_); });
     clock_.add(slowest->work, steps / static_cast<double>(flights_.size()));
 
+    delivered_.push_back(clock_);
+
     StepResult result{.survival = std::vector<float>(flight.requests.size() * kMaxProposals)};
     for (size_t i = 0; i < flight.requests.size(); ++i) {
       const PlannedSequence& planned = flight.plan.sequences[i];
@@ -201,7 +221,7 @@ class Simulation {
         if (flight.decodes) request.tokens += steps * request.tokens_per_step;
         told = std::clamp(static_cast<int32_t>(request.tokens) - request.scheduler_tokens, 1, planned.sequence.rows);
       } else if (planned.sequence.emits != 0 && request.tokens++ == 0) {
-        request.first_token = Work{clock_}.add(std::exchange(request.mark, clock_), -1);
+        request.first_token_at = finished_plans();
       }
       request.scheduler_tokens += planned.sequence.emits != 0 ? told : 0;
       result.outcomes.push_back({.token_count = told});
@@ -209,25 +229,24 @@ class Simulation {
     for (const Update& update : scheduler_.complete(result)) {
       Progress& request = requests_[static_cast<size_t>(update.id)];
       if (request.tokens < load_.output_tokens && !update.finish) continue;
-      request.between_tokens =
-          Work{}.add(Work{clock_}.add(request.mark, -1), 1.0 / std::max(load_.output_tokens - 1, 1));
+      request.ended_at = finished_plans();
       scheduler_.cancel(update.id);
       ++ended_;
     }
     flights_.pop_front();
-    ++finished_plans_;
   }
 
-  Work summary(Work Progress::* latency) {
+  Work summary(const std::function<Work(const Progress&)>& latency_of) const {
+    std::vector<Work> latencies;
+    std::ranges::transform(requests_, std::back_inserter(latencies), latency_of);
     if (load_.reports_means) {
       Work mean;
-      for (const Progress& request : requests_) mean.add(request.*latency, 1.0 / static_cast<double>(requests_.size()));
+      for (const Work& latency : latencies) mean.add(latency, 1.0 / static_cast<double>(latencies.size()));
       return mean;
     }
-    const auto middle = requests_.begin() + std::ssize(requests_) / 2;
-    std::ranges::nth_element(requests_, middle, {},
-                             [&](const Progress& request) { return (request.*latency).seconds(factors_); });
-    return (*middle).*latency;
+    const auto middle = latencies.begin() + std::ssize(latencies) / 2;
+    std::ranges::nth_element(latencies, middle, {}, [&](const Work& latency) { return latency.seconds(factors_); });
+    return *middle;
   }
 
   const Setup& setup_;
@@ -238,9 +257,9 @@ class Simulation {
   std::vector<Progress> requests_;
   std::deque<Flight> flights_;
   Work clock_;
+  std::vector<Work> delivered_ = {Work{}};  // when users had each plan's results, from the start
   size_t arrived_ = 0;
   int32_t ended_ = 0;
-  int64_t finished_plans_ = 0;
 };
 
 }  // namespace
