@@ -65,6 +65,9 @@ constexpr std::string_view kUnvalidated =
     "Unvalidated means that no measurement has this engine, kind of model and family of GPU, so errors may be larger; "
     "see --calibrate.\n";
 
+constexpr std::string_view kCalibrated =
+    "Expect errors of about 10% within the range of the loads calibrated on, and more outside it.\n";
+
 std::string describe_acceptance(const Setup& setup) {
   if (setup.proposals == 0) return "";
   return fmt::format("Speculation is taken to yield {:.2f} tokens a step, which depends on the workload.\n",
@@ -93,7 +96,7 @@ std::string describe_deployment(const LoadCurve& curve, std::span<const LoadResu
                  : "Even one user misses the limits.\n";
   }
   text += "\n" + describe_acceptance(setup);
-  if (constants.is_calibrated(setup)) return text;
+  if (constants.is_calibrated(setup)) return text + std::string(kCalibrated);
   return text + describe_errors() + std::string(is_backed_by_measurements(setup) ? "" : kUnvalidated);
 }
 

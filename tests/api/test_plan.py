@@ -66,6 +66,19 @@ def test_calibration_on_bench_results_predicts_another_load(tmp_path):
     assert calibrated["ttft_ms"] == pytest.approx(1.5 * usual["ttft_ms"], rel=0.05)
 
 
+def test_calibrated_on_a_rehearsal_it_predicts_the_loads_held_out(tmp_path):
+    measured = ROOT / "examples/h200-rehearsal.csv"
+    (tmp_path / "some.csv").write_text(re.sub(r".*held out\n", "", measured.read_text()))
+    held_out = [
+        row for row in rows("--points", measured, "--calibrate", tmp_path / "some.csv") if "held" in row["note"]
+    ]
+    names = ("output_tok_s", "ttft_ms", "tpot_ms")
+    errors = sorted(abs(float(row[f"predicted_{name}"]) / float(row[name]) - 1) for row in held_out for name in names)
+    assert len(errors) == 18
+    assert errors[15] <= 0.10  # as docs/plan.md states
+    assert errors[17] <= 0.18
+
+
 def test_calibration_learns_attention_from_a_cold_prefill(tmp_path):
     long = (*B300, "--users", "1", "--input-tokens", "172000", "--output-tokens", "1")
     ttft_ms = 1.5 * figures(*long)["ttft_ms"]

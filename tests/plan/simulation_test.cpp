@@ -61,6 +61,16 @@ TEST(PlanSimulation, ARequestToABusyMoatMissesTheTwoPlansAlreadyMade) {
   EXPECT_NEAR(steps(simulate(setup, roomy(8), {64, 20, 3}, steps.factors()).first_token), 3, 1e-6);
 }
 
+TEST(PlanSimulation, MoatsFirstTokenWaitsWhileTheNextPrefillIsLaunched) {
+  const auto setup = setup_of("kimi-k3", "B300", kMoat, 8);
+  Factors factors = Steps(setup).factors();
+  factors[kKernels] *= 1e-3;  // so that the prefill budget is not what cuts the steps
+  // Steps 1, 3 and 4 each end a prompt, and step 3's token waits for a part of step 4.
+  const Timings timings = simulate(setup, roomy(8), {1024, 20, 3, 3}, factors);
+  EXPECT_GT(Steps(setup)(timings.first_token), 3.3);
+  EXPECT_LT(Steps(setup)(timings.first_token), 3.8);
+}
+
 TEST(PlanSimulation, InAShortRunTheMedianRequestIsOneOfTheOpeningBurst) {
   const auto setup = setup_of("kimi-k3", "B300", kVllm, 8);
   const Steps steps(setup);
