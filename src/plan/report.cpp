@@ -7,8 +7,6 @@
 namespace moat::plan {
 namespace {
 
-constexpr size_t kChoicesShown = 12;
-
 std::string describe_memory(const LoadCurve& curve) {
   const MemoryUse& use = curve.memory().use;
   const auto total = static_cast<int64_t>(curve.setup().gpu.memory_bytes);
@@ -67,6 +65,9 @@ constexpr std::string_view kUnvalidated =
     "Unvalidated means that no measurement has this engine, kind of model and family of GPU, so errors may be larger; "
     "see --calibrate.\n";
 
+constexpr std::string_view kCalibrated =
+    "Expect errors of about 10% within the range of the loads calibrated on, and more outside it.\n";
+
 std::string describe_acceptance(const Setup& setup) {
   if (setup.proposals == 0) return "";
   return fmt::format("Speculation is taken to yield {:.2f} tokens a step, which depends on the workload.\n",
@@ -95,7 +96,7 @@ std::string describe_deployment(const LoadCurve& curve, std::span<const LoadResu
                  : "Even one user misses the limits.\n";
   }
   text += "\n" + describe_acceptance(setup);
-  if (constants.is_calibrated(setup)) return text;
+  if (constants.is_calibrated(setup)) return text + std::string(kCalibrated);
   return text + describe_errors() + std::string(is_backed_by_measurements(setup) ? "" : kUnvalidated);
 }
 
@@ -107,7 +108,7 @@ std::string describe_choices(std::span<const Choice> choices, const Constants& c
                                  best.load().output_tokens);
   text += fmt::format("{:<14}{:<24}{:>7}{:>9}{}\n", "GPUs", "layout", "servers", "$/hour", speed_heading());
   std::string acceptance;
-  for (const Choice& choice : choices.first(std::min(choices.size(), kChoicesShown))) {
+  for (const Choice& choice : choices) {
     const Setup& setup = choice.curve.setup();
     text += fmt::format("{:<14}{:<24}{:>7}{:>9.2f}{}  {}\n", fmt::format("{} x {}", setup.gpus(), setup.gpu.name),
                         setup.layout(), choice.servers, choice.dollars_per_hour,

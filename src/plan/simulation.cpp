@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <deque>
+#include <functional>
 #include <numbers>
 #include <utility>
 
@@ -14,10 +15,39 @@
 namespace moat::plan {
 namespace {
 
-constexpr int32_t kRequestsPerUser = 3;
+constexpr int32_t kUsualRequestsPerUser = 5;
+// By then the start no longer shows, and more would only take longer.
+constexpr int32_t kMostRequestsPerUser = 20;
+// When moat answers a request, one plan is running and it makes the next at once. The user's next request misses both.
+constexpr int32_t kPlansAheadInMoat = 2;
+// The launches that a GPU driver queues before it blocks the host.
+constexpr double kQueuedKernels = 1024;
 constexpr int32_t kMostTokensInPlan = kMaxProposals + 1;
 constexpr int32_t kSpareTokens = 1024;
 constexpr double kAcceptanceSpread = 0.3;
+
+int32_t requests_in_run(const Load& load) {
+  return std::clamp(load.requests.value_or(kUsualRequestsPerUser * load.users), load.users,
+                    kMostRequestsPerUser * load.users);
+}
+
+// What moat's scheduler has learnt of prefill once it has timed a few steps. It sizes chunks by that.
+StepCost learnt_cost(const Setup& setup, int32_t rows, const Factors& factors) {
+  const auto work = [&](int32_t context, int32_t chunk_rows) {
+    return Work{}.add(step_work(setup, {.chunks = {{context, chunk_rows}}}, 1), 1.0 / setup.pp());
+  };
+  const auto expert_seconds = [&](const Work& step) { return step.terms[kExpertReads] * factors[kExpertReads]; };
+  const auto other_seconds = [&](const Work& step) { return step.seconds(factors) - expert_seconds(step); };
+  const double pair_seconds = (other_seconds(work(rows, rows)) - other_seconds(work(0, rows))) / rows / rows;
+  const double more_rows_seconds = other_seconds(work(0, 2 * rows)) - other_seconds(work(0, rows));
+  const ModelShape::Experts& experts = setup.model.experts;
+  const double chosen_share = 1.0 * experts.chosen / std::max(experts.count, 1);
+  return {.fixed_seconds = other_seconds(work(0, 1)),
+          .all_experts_seconds = chosen_share > 0 ? expert_seconds(work(0, 1)) / chosen_share : 0,
+          .chosen_expert_share = chosen_share,
+          .row_seconds = more_rows_seconds / rows - 1.5 * rows * pair_seconds,
+          .prefill_pair_seconds = pair_seconds};
+}
 
 SchedulerConfig scheduler_config(const Setup& setup, const MemoryPlan& memory, const Load& load,
                                  const Factors& factors) {
@@ -37,18 +67,28 @@ SchedulerConfig scheduler_config(const Setup& setup, const MemoryPlan& memory, c
                                          .max_stepping_rows = slots * kMostTokensInPlan},
                          .pipeline_stages = setup.pp()};
   config.headroom_tokens = std::min(config.headroom_tokens, load.output_tokens);
-  if (setup.engine != EngineKind::kMoat) {
+  if (setup.engine == EngineKind::kMoat) {
+    config.cost = learnt_cost(setup, memory.prefill_rows, factors);
+  } else {
     config.max_stall_seconds = INFINITY;
-    return config;
   }
-  const auto seconds = [&](int32_t context, int32_t rows) {
-    return step_work(setup, {.chunks = {{context, rows}}}, 1).seconds(factors) / setup.pp();
-  };
-  const int32_t rows = memory.prefill_rows;
-  config.cost = {.fixed_seconds = seconds(0, 1),
-                 .row_seconds = (seconds(0, 2 * rows) - seconds(0, rows)) / rows,
-                 .prefill_pair_seconds = (seconds(rows, rows) - seconds(0, rows)) / rows / rows};
   return config;
+}
+
+Step usual_step(const Setup& setup, const Load& load, int32_t running) {
+  return {.sequences = ceil_div(running, setup.pp()), .mean_context = load.input_tokens + load.output_tokens / 2.0};
+}
+
+// moat verifies as many proposals as give the most tokens a second.
+Setup trimmed(Setup setup, const Step& step, const Factors& factors) {
+  if (setup.engine != EngineKind::kMoat || setup.accept_length) return setup;
+  std::pair<double, int32_t> best;
+  for (; setup.proposals >= 0; --setup.proposals) {
+    const double seconds = step_work(setup, step, step.sequences).seconds(factors);
+    best = std::max(best, {setup.tokens_per_step() / seconds, setup.proposals});
+  }
+  setup.proposals = best.second;
+  return setup;
 }
 
 class Simulation {
@@ -61,19 +101,25 @@ class Simulation {
         request_in_slot_(load.users) {}
 
   Timings run() {
-    const int32_t total = kRequestsPerUser * load_.users;
+    const int32_t total = requests_in_run(load_);
     while (ended_ < total) {
       while (std::ssize(requests_) < std::min(total, ended_ + load_.users)) send();
+      const bool was_busy = scheduler_.has_work();
+      take_arrivals();
       while (std::ssize(flights_) < setup_.pp()) {
         std::optional<StepPlan> plan = scheduler_.next_plan();
         if (!plan) break;
         begin(std::move(*plan));
       }
       ensure(!flights_.empty(), "the simulated scheduler has requests but no plan");
+      if (was_busy) hold_back_last_results(flights_.back());
       finish_oldest();
     }
-    return {summary(&Progress::first_token), summary(&Progress::between_tokens),
-            Work{}.add(clock_, 1.0 / total / load_.output_tokens)};
+    const auto first_token = [&](const Progress& request) { return between(request.sent_at, request.first_token_at); };
+    const auto between_tokens = [&](const Progress& request) {
+      return Work{}.add(between(request.first_token_at, request.ended_at), 1.0 / std::max(load_.output_tokens - 1, 1));
+    };
+    return {summary(first_token), summary(between_tokens), Work{}.add(clock_, 1.0 / total / load_.output_tokens)};
   }
 
  private:
@@ -81,9 +127,10 @@ class Simulation {
     double tokens_per_step = 1;
     double tokens = 0;
     int32_t scheduler_tokens = 0;
-    Work mark;  // the clock when it was sent, and later at its first token
-    Work first_token;
-    Work between_tokens;
+    // Each is a count of finished plans.
+    size_t sent_at = 0;
+    size_t first_token_at = 0;
+    size_t ended_at = 0;
   };
 
   struct Flight {
@@ -94,15 +141,27 @@ class Simulation {
     bool decodes = false;
   };
 
+  size_t finished_plans() const { return delivered_.size() - 1; }
+  Work between(size_t from, size_t to) const { return Work{delivered_[to]}.add(delivered_[from], -1); }
+
   void send() {
     const size_t id = requests_.size();
     const double luck = 2 * std::fmod(0.5 + static_cast<double>(id) * std::numbers::phi, 1.0) - 1;
     const double spread = setup_.proposals > 0 && setup_.acceptance_varies ? kAcceptanceSpread : 0;
-    requests_.push_back({.tokens_per_step = setup_.tokens_per_step() / (1 + spread * luck), .mark = clock_});
-    // The seed comes back in the plan that gives the request its slot.
-    scheduler_.add(RequestId{id}, {.prompt = std::vector<TokenId>(load_.input_tokens),
-                                   .max_tokens = load_.output_tokens + kSpareTokens,
-                                   .sampler = {.seed = id}});
+    requests_.push_back(
+        {.tokens_per_step = setup_.tokens_per_step() / (1 + spread * luck), .sent_at = finished_plans()});
+  }
+
+  // An idle server starts on the first request that reaches it, without the rest of its burst.
+  void take_arrivals() {
+    const size_t plans_missed = setup_.engine != EngineKind::kMoat ? 0 : scheduler_.has_work() ? kPlansAheadInMoat : 1;
+    for (; arrived_ < requests_.size(); ++arrived_) {
+      if (scheduler_.has_work() && requests_[arrived_].sent_at + plans_missed > finished_plans()) return;
+      // The seed comes back in the plan that gives the request its slot.
+      scheduler_.add(RequestId{arrived_}, {.prompt = std::vector<TokenId>(load_.input_tokens),
+                                           .max_tokens = load_.output_tokens + kSpareTokens,
+                                           .sampler = {.seed = arrived_}});
+    }
   }
 
   void begin(StepPlan plan) {
@@ -124,9 +183,17 @@ class Simulation {
     flights_.push_back(std::move(flight));
   }
 
-  // Nothing changes while all plans only decode and no request ends.
+  // moat launches a plan before it hands over the results of the last. Prefill has no graph, so that blocks until the
+  // GPU has run all but a queue's worth of the new plan.
+  void hold_back_last_results(const Flight& next) {
+    if (setup_.engine != EngineKind::kMoat || !next.has_prefill) return;
+    const double kernels = 1.0 * setup_.model.layers * setup_.model.kernels_per_layer / setup_.pp();
+    delivered_.back().add(next.work, std::max(1 - kQueuedKernels / kernels, 0.0) / setup_.pp());
+  }
+
+  // Nothing changes while all plans only decode and no request arrives or ends.
   double like_steps(const Flight& flight) const {
-    if (std::ranges::any_of(flights_, &Flight::has_prefill)) return 1;
+    if (arrived_ < requests_.size() || std::ranges::any_of(flights_, &Flight::has_prefill)) return 1;
     double steps = std::floor(kMostTokensInPlan / setup_.tokens_per_step());
     for (const size_t id : flight.requests) {
       const Progress& request = requests_[id];
@@ -143,6 +210,8 @@ class Simulation {
         std::ranges::max_element(flights_, {}, [&](const Flight& f) { return f.work.seconds(factors_); });
     clock_.add(slowest->work, steps / static_cast<double>(flights_.size()));
 
+    delivered_.push_back(clock_);
+
     StepResult result{.survival = std::vector<float>(flight.requests.size() * kMaxProposals)};
     for (size_t i = 0; i < flight.requests.size(); ++i) {
       const PlannedSequence& planned = flight.plan.sequences[i];
@@ -152,7 +221,7 @@ class Simulation {
         if (flight.decodes) request.tokens += steps * request.tokens_per_step;
         told = std::clamp(static_cast<int32_t>(request.tokens) - request.scheduler_tokens, 1, planned.sequence.rows);
       } else if (planned.sequence.emits != 0 && request.tokens++ == 0) {
-        request.first_token = Work{clock_}.add(std::exchange(request.mark, clock_), -1);
+        request.first_token_at = finished_plans();
       }
       request.scheduler_tokens += planned.sequence.emits != 0 ? told : 0;
       result.outcomes.push_back({.token_count = told});
@@ -160,24 +229,24 @@ class Simulation {
     for (const Update& update : scheduler_.complete(result)) {
       Progress& request = requests_[static_cast<size_t>(update.id)];
       if (request.tokens < load_.output_tokens && !update.finish) continue;
-      request.between_tokens =
-          Work{}.add(Work{clock_}.add(request.mark, -1), 1.0 / std::max(load_.output_tokens - 1, 1));
+      request.ended_at = finished_plans();
       scheduler_.cancel(update.id);
       ++ended_;
     }
     flights_.pop_front();
   }
 
-  Work summary(Work Progress::* latency) {
+  Work summary(const std::function<Work(const Progress&)>& latency_of) const {
+    std::vector<Work> latencies;
+    std::ranges::transform(requests_, std::back_inserter(latencies), latency_of);
     if (load_.reports_means) {
       Work mean;
-      for (const Progress& request : requests_) mean.add(request.*latency, 1.0 / static_cast<double>(requests_.size()));
+      for (const Work& latency : latencies) mean.add(latency, 1.0 / static_cast<double>(latencies.size()));
       return mean;
     }
-    const auto middle = requests_.begin() + std::ssize(requests_) / 2;
-    std::ranges::nth_element(requests_, middle, {},
-                             [&](const Progress& request) { return (request.*latency).seconds(factors_); });
-    return (*middle).*latency;
+    const auto middle = latencies.begin() + std::ssize(latencies) / 2;
+    std::ranges::nth_element(latencies, middle, {}, [&](const Work& latency) { return latency.seconds(factors_); });
+    return *middle;
   }
 
   const Setup& setup_;
@@ -188,13 +257,29 @@ class Simulation {
   std::vector<Progress> requests_;
   std::deque<Flight> flights_;
   Work clock_;
+  std::vector<Work> delivered_ = {Work{}};  // when users had each plan's results, from the start
+  size_t arrived_ = 0;
   int32_t ended_ = 0;
 };
 
 }  // namespace
 
 Timings simulate(const Setup& setup, const MemoryPlan& memory, const Load& load, const Factors& factors) {
-  return Simulation(setup, memory, load, factors).run();
+  const Step usual = usual_step(setup, load, std::min(load.users, memory.max_running));
+  return Simulation(trimmed(setup, usual, factors), memory, load, factors).run();
+}
+
+SteadyState steady_state(const Setup& untrimmed, const Load& load, const Factors& factors) {
+  Step step = usual_step(untrimmed, load, load.users);
+  const Setup setup = trimmed(untrimmed, step, factors);
+  const Work decoding = step_work(setup, step, load.users);
+  step.chunks = {{0, load.input_tokens}};
+  Work prompt = step_work(setup, step, load.users).add(decoding, -1);
+  prompt.terms[kExpertReads] = prompt.terms[kHostLaunches] = 0;
+  const double decoding_seconds = decoding.seconds(factors) / setup.tokens_per_step();
+  const double later_share = 1 - 1.0 / load.output_tokens;
+  return {load.output_tokens > 1 ? decoding_seconds : 0,
+          later_share * decoding_seconds / load.users + prompt.seconds(factors) / setup.pp() / load.output_tokens};
 }
 
 }  // namespace moat::plan
