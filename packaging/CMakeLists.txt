@@ -9,6 +9,10 @@ install(FILES moat.service DESTINATION lib/systemd/system)
 install(FILES ../README.md DESTINATION share/doc/moat)
 install(FILES ../LICENSE DESTINATION share/doc/moat RENAME copyright)
 install(DIRECTORY ../docs ../examples DESTINATION share/doc/moat)
+if(EXISTS ${MOAT_XGRAMMAR_DIR}/NOTICE)
+  # It is linked into the program.
+  install(FILES ${MOAT_XGRAMMAR_DIR}/LICENSE ${MOAT_XGRAMMAR_DIR}/NOTICE DESTINATION share/doc/moat/xgrammar)
+endif()
 
 # Only the package writes outside the prefix.
 install(FILES moat.yaml DESTINATION /etc/moat COMPONENT etc EXCLUDE_FROM_ALL)
