@@ -8,3 +8,7 @@ if(MOAT_SANITIZE MATCHES "thread" AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # GCC warns that the sanitizer cannot see Asio's fences.
   set_source_files_properties(http/listener.cpp PROPERTIES COMPILE_OPTIONS -Wno-tsan)
 endif()
+
+include(page/embed.cmake)
+moat_embed_page(${CMAKE_CURRENT_SOURCE_DIR}/page/files ${CMAKE_CURRENT_BINARY_DIR}/page_files.inc)
+set_source_files_properties(page/routes.cpp PROPERTIES INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})

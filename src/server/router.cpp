@@ -3,9 +3,12 @@
 #include <algorithm>
 #include <cctype>
 
+#include "server/anthropic/routes.h"
 #include "server/control_routes.h"
 #include "server/openai/routes.h"
+#include "server/page/routes.h"
 #include "server/request_record.h"
+#include "server/responses/routes.h"
 #include "server/service.h"
 #include "text/utf8.h"
 
@@ -20,7 +23,8 @@ constexpr Route kNoRoute{};
 
 std::vector<Route> all_routes() {
   std::vector<Route> routes;
-  for (const std::span<const Route> group : {openai::routes(), control_routes()}) {
+  for (const std::span<const Route> group :
+       {openai::routes(), responses::routes(), anthropic::routes(), control_routes(), page::routes()}) {
     routes.insert(routes.end(), group.begin(), group.end());
   }
   return routes;

@@ -93,4 +93,14 @@ std::optional<std::vector<CallArgument>> split_call_arguments(std::string_view t
   return arguments;
 }
 
+std::vector<std::string_view> split_json_array(std::string_view text) {
+  std::vector<std::string_view> items;
+  if (!skip(text, '[') || skip(text, ']')) return items;
+  text = text.substr(0, text.rfind(']'));
+  do {
+    items.push_back(take_value(text).source);
+  } while (skip(text, ','));
+  return items;
+}
+
 }  // namespace moat

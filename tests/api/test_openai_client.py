@@ -4,7 +4,7 @@ import json
 
 import openai
 import pytest
-from harness import MODEL, WEATHER
+from harness import MODEL, NANO, WEATHER
 
 # The client marks text completions as deprecated.
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
@@ -67,6 +67,21 @@ def test_choices_differ_and_a_seed_repeats_them(client):
 
     first = texts()
     assert len(set(first)) == 3 and texts() == first
+
+
+def test_an_evaluation_harness_can_score_text_with_the_servers_own_tokenizer(plain):
+    """The requests that lm-eval's local-completions makes."""
+
+    def encode(text):
+        return plain.post("/tokenize", {"prompt": text, "add_special_tokens": False})["tokens"]
+
+    [eos] = encode(json.loads(plain.text("/tokenizer_info"))["eos_token"])
+    assert eos == json.loads((NANO / "config.json").read_text())["eos_token_id"]
+    prompts = [[eos, *encode(text)] for text in ("return None", "return Nqz")]
+    body = {"prompt": prompts, "temperature": 0, "max_tokens": 1, "logprobs": 1, "seed": 1234, "echo": True}
+    scores = [choice["logprobs"]["token_logprobs"] for choice in plain.post("/v1/completions", body)["choices"]]
+    assert [len(one) for one in scores] == [len(prompt) + 1 for prompt in prompts]
+    assert sum(scores[0][1:-1]) > sum(scores[1][1:-1])
 
 
 def test_errors_become_the_clients_exceptions(client):

@@ -1,7 +1,7 @@
 """Real Llama weights, against what transformers gives."""
 
 import pytest
-from harness import serving
+from harness import WEATHER, serving
 
 import dense
 
@@ -22,3 +22,19 @@ def test_log_probabilities(server, check):
 def test_a_greedy_reply_is_the_same_and_ends_at_the_models_own_token(server):
     choice = server.complete(prompt=GOLDEN["greedy_prompt"], temperature=0, max_tokens=64)["choices"][0]
     assert (choice["token_ids"], choice["finish_reason"]) == (GOLDEN["greedy_reply"], "stop")
+
+
+def test_every_api_gives_the_template_the_same_tools_and_so_shares_its_prefix(server):
+    function = WEATHER["function"]
+    messages = [{"role": "user", "content": "Is it raining in Oslo? " * 16}]
+    chat = server.post("/v1/chat/completions", {"messages": messages, "tools": [WEATHER], "max_tokens": 1})["usage"]
+
+    tool = {"name": function["name"], "input_schema": function["parameters"]}
+    usage = server.post("/v1/messages", {"messages": messages, "tools": [tool], "max_tokens": 1})["usage"]
+    assert usage["input_tokens"] + usage["cache_read_input_tokens"] == chat["prompt_tokens"]
+    assert usage["input_tokens"] <= 64  # a page
+
+    body = {"input": messages, "tools": [{"type": "function", **function}], "max_output_tokens": 1}
+    other = server.post("/v1/responses", body)["usage"]
+    assert other["input_tokens"] == chat["prompt_tokens"]
+    assert other["input_tokens_details"]["cached_tokens"] == usage["cache_read_input_tokens"]

@@ -30,7 +30,7 @@ TEST(Keys, GuardEveryRouteButHealthAndThePagesFiles) {
   paths.insert(paths.end(),
                {"/nowhere", "/health/", "/health/../metrics", "//metrics", "/%6detrics", "/metrics?/health"});
   for (const std::string& path : paths) {
-    if (path == "/health" || path == "/" || (path.find('.') != std::string::npos && path.rfind('/') == 0)) {
+    if (path == "/health" || path == "/" || path.starts_with("/page/")) {
       EXPECT_EQ(test.get(path).status, 200) << path;
       continue;
     }

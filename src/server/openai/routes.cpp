@@ -39,12 +39,26 @@ void detokenize(const Exchange& exchange) {
   exchange.respond({.body = "{\"prompt\":" + json_string(read_detokenize(exchange.body(), exchange.model())) + "}"});
 }
 
+// With this, lm-eval tokenises through the server and needs no copy of the tokenizer.
+void tokenizer_info(const Exchange& exchange) {
+  const ServedModel& model = exchange.model();
+  const TextModel& text = model.text;
+  if (!text.tokenizer) throw ApiError(404, "The model has no tokenizer: " + text.why_no_tokenizer);
+  const auto spell_first = [&](std::span<const TokenId> tokens) {
+    return tokens.empty() ? "null" : json_string(text.tokenizer->decode(tokens.first(1)));
+  };
+  exchange.respond(
+      {.body = fmt::format(R"({{"bos_token":{},"eos_token":{}}})", spell_first(text.tokenizer->opening_tokens()),
+                           spell_first(model.info().eos_tokens))});
+}
+
 constexpr Route kRoutes[] = {
     {.method = "POST", .path = "/v1/chat/completions", .answer = generate<read_chat>, .id_prefix = "chatcmpl-"},
     {.method = "POST", .path = "/v1/completions", .answer = generate<read_completion>, .id_prefix = "cmpl-"},
     {"GET", "/v1/models", models},
     {"POST", "/tokenize", tokenize},
     {"POST", "/detokenize", detokenize},
+    {"GET", "/tokenizer_info", tokenizer_info},
 };
 
 }  // namespace
