@@ -6,6 +6,7 @@ set -euo pipefail
 source "$(dirname "${BASH_SOURCE[0]}")/scripts/setup.sh"
 
 install_build_packages
+install_xgrammar || say "XGrammar could not be installed, so this build will refuse requests for structured output"
 if [[ -f $root/build/CMakeCache.txt ]]; then
   configure build
 else

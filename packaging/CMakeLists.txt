@@ -8,6 +8,7 @@ install(FILES moat.yaml DESTINATION share/moat)
 install(FILES moat.service DESTINATION lib/systemd/system)
 install(FILES ../README.md DESTINATION share/doc/moat)
 install(FILES ../LICENSE DESTINATION share/doc/moat RENAME copyright)
+install(FILES ${MOAT_XGRAMMAR_DIR}/NOTICE DESTINATION share/doc/moat RENAME NOTICE.xgrammar OPTIONAL)
 install(DIRECTORY ../docs ../examples DESTINATION share/doc/moat)
 
 # Only the package writes outside the prefix.

@@ -5,5 +5,6 @@ set -euo pipefail
 source "$(dirname "${BASH_SOURCE[0]}")/../scripts/setup.sh"
 
 install_build_packages dpkg-dev file
+install_xgrammar || die "XGrammar could not be installed"
 configure build-package -DMOAT_TESTS=OFF "$@"
 build build-package package

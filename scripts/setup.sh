@@ -57,6 +57,7 @@ install_test_tools() {
     "$root/.venv/bin/python" -m pip install --quiet --disable-pip-version-check --no-deps trl==1.20.0
     cp "$wanted" "$installed"
   fi
+  install_xgrammar || die "XGrammar could not be installed, and the tests need it"
 }
 
 # An installed ROCm is used as it is. Without one, this sets up enough to compile for gfx950, though not to run there.
@@ -78,8 +79,8 @@ install_xgrammar() {
   install_packages python3-venv
   say "Installing in .cache: XGrammar, from its source release"
   rm -rf "$prefix" "$work"
-  # A configuration file in the build folder stands in for the one that asks for Python bindings. LTO would tie the
-  # library to one compiler. The steps are chained, since a caller that can do without it turns `set -e` off.
+  # An empty config.cmake stands in for the one that asks for Python bindings. LTO would tie the library to one
+  # compiler, and moat supplies its logging. The steps are chained because `set -e` is off in a caller's `||`.
   mkdir -p "$work/build" && touch "$work/build/config.cmake" &&
     python3 -m venv "$work/venv" &&
     "$work/venv/bin/python" -m pip download --quiet --disable-pip-version-check --no-deps -r "$wanted" -d "$work" &&

@@ -6,6 +6,7 @@
 
 #include "base/random.h"
 #include "server/api_error.h"
+#include "server/job_grammar.h"
 
 namespace moat {
 namespace {
@@ -78,7 +79,7 @@ void check_prompt(const std::vector<TokenId>& prompt, const Job& job, const Mode
 
 }  // namespace
 
-void check_job(const Job& job, const ServedModel& model, const JobParams& params) {
+void check_job(Job& job, const ServedModel& model, const JobParams& params) {
   if (job.choices() > kMaxChoices) {
     throw ApiError(400, fmt::format("n times the number of prompts is {}; the limit is {}", job.choices(), kMaxChoices),
                    "n");
@@ -107,6 +108,7 @@ void check_job(const Job& job, const ServedModel& model, const JobParams& params
         fmt::format("logit_bias and the stop tokens that min_tokens bans may name {} tokens in all", kMaxLogitBiases),
         "logit_bias");
   }
+  job.grammar = make_grammar(job, model, params);
 }
 
 std::vector<Request> make_requests(const Job& job, const ServedModel& model) {
@@ -124,7 +126,8 @@ std::vector<Request> make_requests(const Job& job, const ServedModel& model) {
                           .sampler = make_sampler(job.sampler, choice_seed, model.info().vocab_size),
                           .biases = make_biases(job, stop_tokens, length),
                           .scores_prompt = job.scores_prompt,
-                          .cache_salt = job.cache_salt});
+                          .cache_salt = job.cache_salt,
+                          .grammar = job.grammar});
     }
   }
   return requests;

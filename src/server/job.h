@@ -35,6 +35,9 @@ struct Job {
   bool keeps_stop_text = false;
   bool spells_control_tokens = false;  // in plain text
 
+  std::optional<int32_t> max_reasoning_tokens;  // after which the reasoning is made to end
+  std::shared_ptr<const Grammar> grammar;       // set by check_job
+
   int32_t choices() const { return static_cast<int32_t>(prompts.size()) * choices_per_prompt; }
   const std::vector<TokenId>& prompt_of(int32_t choice) const { return prompts[choice / choices_per_prompt]; }
 };
@@ -43,10 +46,12 @@ struct Job {
 struct JobParams {
   std::string prompt;
   std::string max_tokens;
+  std::string response_format = "response_format";
+  std::string tools = "tools";
 };
 
-// Throws an ApiError unless the model can run the job as it stands.
-void check_job(const Job& job, const ServedModel& model, const JobParams& params);
+// Throws an ApiError unless the model can run the job as it stands. Then compiles its grammar, if it needs one.
+void check_job(Job& job, const ServedModel& model, const JobParams& params);
 
 // One for each choice of a checked job.
 std::vector<Request> make_requests(const Job& job, const ServedModel& model);

@@ -149,6 +149,11 @@ void JobRunner::deliver(JobId id, Running& running, int32_t index, Update update
   }
 
   if (has_failed && !delta.finish) {
+    if (reason == FinishReason::kNonFinite && running.job->grammar) {
+      throw ApiError(500,
+                     "No token could be drawn: the schema left none or was too slow, or the logits were not finite", "",
+                     "no_token_allowed");
+    }
     if (reason == FinishReason::kNonFinite) {
       throw ApiError(500, "The model's logits were not finite, so this request was stopped", "", "non_finite_logits");
     }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "engine/generator.h"
+#include "grammar/compiler.h"
 #include "server/gpu_meter.h"
 #include "text/text_model.h"
 
@@ -17,6 +18,7 @@ struct ServedModel {
   TextModel text;
   std::map<std::string, std::string> settings;  // for /server_info
   GpuMeter gpu_meter;                           // optional
+  std::shared_ptr<GrammarCompiler> grammars = make_grammar_compiler();
 
   const ModelInfo& info() const { return generator->model(); }
 };

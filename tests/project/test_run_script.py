@@ -22,6 +22,8 @@ def dry_run(tmp_path):
     checkout = tmp_path / "a checkout"
     shutil.copytree(ROOT / "scripts", checkout / "scripts")
     shutil.copy(ROOT / "run.sh", checkout)
+    (checkout / ".cache/xgrammar").mkdir(parents=True)
+    shutil.copy(ROOT / "scripts/xgrammar.txt", checkout / ".cache/xgrammar")
     stand_ins = {
         "bin/cmake": "true",
         "bin/sudo": '"$@"',

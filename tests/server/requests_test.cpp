@@ -127,8 +127,8 @@ TEST(Requests, WhatCannotBeHonouredIsRefusedByName) {
   expect_refused(chat(R"("top_logprobs":2)"), "top_logprobs");
   expect_refused(chat(R"("echo":true)"), "echo");
   expect_refused(chat(R"("prompt":"x")"), "prompt");
-  expect_refused(chat(std::string(kTools) + kNamedTool), "tool_choice");
-  expect_refused(chat(kStrictSchema), "response_format.json_schema.strict");
+  expect_refused(chat(std::string(kTools) + kNamedTool + R"(,"min_tokens":1)"), "tool_choice");
+  expect_refused(chat(std::string(kStrictSchema) + R"(,"ignore_eos":true)"), "response_format");
   expect_refused(chat(R"("messages":[{"role":"user","content":[{"type":"image_url"}]}])"), "messages[0].content[0]");
 }
 

@@ -110,16 +110,6 @@ Call render_chat_fields(Fields& body, const ServedModel& model) {
 
 Call read_chat_fields(Fields& body, const ServedModel& model) {
   Call call = render_chat_fields(body, model);
-  const Conversation& conversation = *call.job.conversation;
-  if (conversation.tool_choice == ToolChoice::kNamed) {
-    body.take("tool_choice")
-        .fail("cannot name a function, since there is no constrained decoding; send only that tool, with 'required'");
-  }
-  if (conversation.response_format == ResponseFormat::kJsonSchema) {
-    if (const JsonField strict = body.take("response_format")["json_schema"]["strict"]; strict && strict.boolean()) {
-      strict.fail("cannot be true, since there is no constrained decoding; without it, the prompt asks for the schema");
-    }
-  }
   check_job(call.job, model, call.params);
   return call;
 }

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "text/k3/prompt.h"
 #include "text/k3/reply_parser.h"
+#include "text/k3/reply_shape.h"
 #include "text/utf8.h"
 
 namespace moat::k3 {
@@ -30,6 +31,10 @@ class Format final : public ChatFormat {
     std::vector<TokenId> tokens = {markers_.end_of_message};
     if (const std::optional<TokenId> eos = tokenizer_->find_control("[EOS]")) tokens.push_back(*eos);
     return tokens;
+  }
+
+  std::optional<ReplyShape> shape_reply(const Conversation& conversation, const ReplyDemand& demand) const override {
+    return k3::shape_reply(markers_, reply_channel(conversation), demand);
   }
 
  private:

@@ -1,0 +1,1 @@
+moat_test(grammar moat_grammar)
