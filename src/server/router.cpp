@@ -107,7 +107,7 @@ class Router::Visit final : public http::Visit {
 
   void answer(http::Body body, std::shared_ptr<http::Responder> responder) override {
     record_->arrival = RequestRecord::Clock::now();
-    WorkQueue& workers = router_.workers_for(body.bytes.size());
+    WorkQueue& workers = router_.workers_for(body.bytes);
     auto exchange = std::make_shared<Exchange>(router_.service_, record_, std::move(body), std::move(responder));
     auto run = [&route = route_, record = std::move(record_), exchange = std::move(exchange)] {
       if (!exchange->responder()->is_open()) return;
@@ -135,9 +135,12 @@ Router::Router(Service& service, Gate gate) : service_(service), gate_(std::move
 
 std::unique_ptr<http::Visit> Router::begin(http::Head head) { return std::make_unique<Visit>(*this, std::move(head)); }
 
-WorkQueue& Router::workers_for(size_t body_bytes) {
-  if (body_bytes <= kMaxShortBodyBytes) return short_bodies_;
-  return body_bytes <= kMaxLongBodyBytes ? long_bodies_ : huge_bodies_;
+WorkQueue& Router::workers_for(std::string_view body) {
+  if (body.size() > kMaxLongBodyBytes) return huge_bodies_;
+  // Only a guess, since the body is not parsed yet. A wrong one costs nothing but a wait.
+  const auto holds = [&](std::string_view word) { return body.find(word) != std::string_view::npos; };
+  if (holds(R"("json_schema")") || holds(R"("tool_choice")")) return bodies_with_schemas_;
+  return body.size() <= kMaxShortBodyBytes ? short_bodies_ : long_bodies_;
 }
 
 }  // namespace moat

@@ -21,7 +21,7 @@ class Router final : public http::Handler {
  private:
   class Visit;
 
-  WorkQueue& workers_for(size_t body_bytes);
+  WorkQueue& workers_for(std::string_view body);
 
   Service& service_;
   const Gate gate_;
@@ -30,6 +30,8 @@ class Router final : public http::Handler {
   WorkQueue short_bodies_{2};
   WorkQueue long_bodies_{2};
   WorkQueue huge_bodies_{2};
+  // Nor a plain one for a schema to be compiled.
+  WorkQueue bodies_with_schemas_{4};
 };
 
 }  // namespace moat

@@ -1,5 +1,8 @@
 """Real Llama weights, against what transformers gives."""
 
+import json
+
+import jsonschema
 import pytest
 from harness import serving
 
@@ -22,3 +25,16 @@ def test_log_probabilities(server, check):
 def test_a_greedy_reply_is_the_same_and_ends_at_the_models_own_token(server):
     choice = server.complete(prompt=GOLDEN["greedy_prompt"], temperature=0, max_tokens=64)["choices"][0]
     assert (choice["token_ids"], choice["finish_reason"]) == (GOLDEN["greedy_reply"], "stop")
+
+
+def test_structured_output_through_its_own_template(server):
+    schema = {"type": "object", "properties": {"city": {"type": "string", "maxLength": 12}}, "required": ["city"]}
+    body = {"messages": [{"role": "user", "content": "Name the capital of France."}], "temperature": 0, "max_tokens": 60}
+    as_json = {"response_format": {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}}
+    reply = server.post("/v1/chat/completions", body | as_json)["choices"][0]["message"]
+    jsonschema.validate(json.loads(reply["content"]), schema)
+
+    tool = {"type": "function", "function": {"name": "visit", "parameters": schema}}
+    named = {"tools": [tool], "tool_choice": {"type": "function", "function": {"name": "visit"}}}
+    [call] = server.post("/v1/chat/completions", body | named)["choices"][0]["message"]["tool_calls"]
+    jsonschema.validate(json.loads(call["function"]["arguments"]), schema)

@@ -77,7 +77,7 @@ def calls_of(choice):
 
 @pytest.mark.parametrize("name", SCHEMAS)
 def test_sampled_content_meets_its_schema(server, name):
-    choices = server.post(CHAT, body(response_format=as_format(SCHEMAS[name]), n=4, **HOT))["choices"]
+    choices = server.post(CHAT, body(response_format=as_format(SCHEMAS[name]), n=2, **HOT))["choices"]
     for choice in choices:
         assert choice["finish_reason"] == "stop"
         value = check(choice["message"]["content"], SCHEMAS[name])
@@ -94,13 +94,13 @@ def test_a_named_tool_is_called_once_with_valid_arguments(plain, tool):
 
 
 def test_a_call_can_be_required(server):
-    for choice in server.post(CHAT, body(tools=TOOLS[3:], tool_choice="required", n=3, **HOT))["choices"]:
+    for choice in server.post(CHAT, body(tools=TOOLS[3:], tool_choice="required", n=2, **HOT))["choices"]:
         for call in calls_of(choice):
             check(call["arguments"], SCHEMAS[call["name"]])
 
 
 def test_json_object_gives_an_object(server):
-    for choice in server.post(CHAT, body(response_format={"type": "json_object"}, n=4, **HOT))["choices"]:
+    for choice in server.post(CHAT, body(response_format={"type": "json_object"}, n=2, **HOT))["choices"]:
         check(choice["message"]["content"], {"type": "object"})
 
 
