@@ -33,6 +33,30 @@ int64_t read_largest_count(std::string_view regex, size_t& at) {
   return largest;
 }
 
+// XGrammar 0.2.9 can enter a group part way if it is followed by ? or by a count with no upper bound. So ? is written
+// as a count, and such a count is given a bound.
+std::string with_safe_repeats(std::string_view regex) {
+  constexpr int64_t kFurtherRepeats = 16;
+  std::string safe;
+  char last = '(';  // the first character of the last part
+  for (size_t at = 0; at < regex.size(); ++at) {
+    const size_t start = at;
+    if (regex[start] == '[') skip_class(regex, at);
+    if (regex[start] == '\\') skip_escape(regex, at);
+    const int64_t count = regex[start] == '{' ? read_largest_count(regex, at) : 0;
+    const std::string_view part = regex.substr(start, at - start + 1);
+    if (part == "?" && std::string_view("(*+?{").find(last) == std::string_view::npos) {
+      safe += "{0,1}";
+    } else if (last == ')' && part[0] == '{' && part.ends_with(",}")) {
+      safe += fmt::format("{}{}}}", part.substr(0, part.size() - 1), count + kFurtherRepeats);
+    } else {
+      safe += part;
+    }
+    last = part[0];
+  }
+  return safe;
+}
+
 }  // namespace
 
 std::string regex_of_pattern(std::string_view pattern) {
@@ -49,7 +73,8 @@ std::string regex_of_pattern(std::string_view pattern) {
     }
   }
   // A pattern may match anywhere. One with no anchor is mostly meant for the whole, and one with only ^ for the start.
-  return regex.empty() || (regex.starts_with('^') && !regex.ends_with('$')) ? regex + ".*" : regex;
+  if (regex.empty() || (regex.starts_with('^') && !regex.ends_with('$'))) regex += ".*";
+  return with_safe_repeats(regex);
 }
 
 std::optional<std::string> regex_of_format(std::string_view format) {
@@ -72,7 +97,7 @@ std::optional<std::string> regex_of_format(std::string_view format) {
       {"ipv4", octet + R"((\.)" + octet + "){3}"},
       {"uuid", "[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"}};
   for (const auto& [name, regex] : formats) {
-    if (name == format) return regex;
+    if (name == format) return with_safe_repeats(regex);
   }
   return std::nullopt;
 }

@@ -29,7 +29,11 @@ def test_a_greedy_reply_is_the_same_and_ends_at_the_models_own_token(server):
 
 def test_structured_output_through_its_own_template(server):
     schema = {"type": "object", "properties": {"city": {"type": "string", "maxLength": 12}}, "required": ["city"]}
-    body = {"messages": [{"role": "user", "content": "Name the capital of France."}], "temperature": 0, "max_tokens": 60}
+    body = {
+        "messages": [{"role": "user", "content": "Name the capital of France."}],
+        "temperature": 0,
+        "max_tokens": 60,
+    }
     as_json = {"response_format": {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}}
     reply = server.post("/v1/chat/completions", body | as_json)["choices"][0]["message"]
     jsonschema.validate(json.loads(reply["content"]), schema)

@@ -5,8 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import jsonschema
 import pytest
-from chat import join_deltas
 from harness import DRAFT, WEATHER, serving
+
+from chat import join_deltas
 
 CHAT = "/v1/chat/completions"
 CLOSE = 260
@@ -20,26 +21,50 @@ def short(most):
     return {"type": "string", "maxLength": most}
 
 
-CAT, DOG = (record(kind={"const": kind}, age={"type": "integer", "minimum": 0, "maximum": 30}) for kind in ("cat", "dog"))
+CAT, DOG = (
+    record(kind={"const": kind}, age={"type": "integer", "minimum": 0, "maximum": 30}) for kind in ("cat", "dog")
+)
 SCHEMAS = {
-    "scalars": record(z={"type": "boolean"}, n={"type": ["integer", "null"], "exclusiveMinimum": -3, "maximum": 250},
-                      x={"type": "number", "minimum": -1.5, "exclusiveMaximum": 2.25}, e={"enum": ['a"\\\n', "déca", 1, None, [2]]}),
-    "strings": record(s={"type": "string", "minLength": 2, "maxLength": 5}, p={"type": "string", "pattern": "^é[^a]/.{2}$"},
-                      d={"type": "string", "format": "date"}, i={"type": "string", "format": "ipv4"}),
-    "arrays": record(a={"type": "array", "items": {"enum": [1, 2]}, "minItems": 1, "maxItems": 3},
-                     t={"type": "array", "prefixItems": [{"type": "null"}, short(2)], "items": False, "minItems": 1}),
-    "unions": record(pet={"oneOf": [{"$ref": "#/$defs/cat"}, {"$ref": "#/$defs/dog"}]}, note={"anyOf": [short(3), {"type": "null"}]})
+    "scalars": record(
+        z={"type": "boolean"},
+        n={"type": ["integer", "null"], "exclusiveMinimum": -3, "maximum": 250},
+        x={"type": "number", "minimum": -1.5, "exclusiveMaximum": 2.25},
+        e={"enum": ['a"\\\n', "déca", 1, None, [2]]},
+    ),
+    "strings": record(
+        s={"type": "string", "minLength": 2, "maxLength": 5},
+        p={"type": "string", "pattern": "^é[^a]/.{2}$"},
+        d={"type": "string", "format": "date"},
+        i={"type": "string", "format": "ipv4"},
+    ),
+    "arrays": record(
+        a={"type": "array", "items": {"enum": [1, 2]}, "minItems": 1, "maxItems": 3},
+        t={"type": "array", "prefixItems": [{"type": "null"}, short(2)], "items": False, "minItems": 1},
+    ),
+    "unions": record(
+        pet={"oneOf": [{"$ref": "#/$defs/cat"}, {"$ref": "#/$defs/dog"}]}, note={"anyOf": [short(3), {"type": "null"}]}
+    )
     | {"$defs": {"cat": CAT, "dog": DOG}},
-    "recursive": {"type": "object", "properties": {"next": {"$ref": "#"}, 'k"&é': {"const": 1}, "no": False}, "required": ['k"&é']},
-}  # fmt: skip
+    "recursive": {
+        "type": "object",
+        "properties": {"next": {"$ref": "#"}, 'k"&é': {"const": 1}, "no": False},
+        "required": ['k"&é'],
+    },
+}
 TOOLS = [{"type": "function", "function": {"name": name, "parameters": schema}} for name, schema in SCHEMAS.items()]
 # Noise would seldom end a string, a number or a list of calls.
 ENDS = {str(token): 100 for token in (*b'",]}', CLOSE)}
 HOT = {"temperature": 30, "seed": 1, "logit_bias": ENDS}
 DRAFTERS = {
-    "dspark": ("--speculative-algorithm", "DSPARK", "--speculative-draft-model-path", DRAFT, "--disable-speculative-trimming"),
+    "dspark": (
+        "--speculative-algorithm",
+        "DSPARK",
+        "--speculative-draft-model-path",
+        DRAFT,
+        "--disable-speculative-trimming",
+    ),
     "ngram": ("--speculative-algorithm", "NGRAM", "--disable-speculative-trimming"),
-}  # fmt: skip
+}
 
 
 @pytest.fixture(scope="module", params=["plain", *DRAFTERS])
@@ -124,13 +149,17 @@ def test_greedy_replies_are_the_same_with_any_drafter_and_any_neighbours(server,
 
 
 def test_masks_leave_a_well_formed_reply_as_it_was(server):
-    question = body("What is the weather in Paris and 東京 for 3 days?", tools=[WEATHER], tool_choice=named("get_weather"))
+    question = body(
+        "What is the weather in Paris and 東京 for 3 days?", tools=[WEATHER], tool_choice=named("get_weather")
+    )
     [call] = calls_of(server.post(CHAT, question)["choices"][0])
     assert json.loads(call["arguments"]) == {"city": "Paris", "days": 3}
 
 
 def test_the_token_limit_cuts_exactly(server):
-    reply = server.post(CHAT, body(response_format=as_format(SCHEMAS["scalars"]), reasoning_effort="none", max_tokens=5))
+    reply = server.post(
+        CHAT, body(response_format=as_format(SCHEMAS["scalars"]), reasoning_effort="none", max_tokens=5)
+    )
     assert (reply["choices"][0]["message"]["content"], reply["choices"][0]["finish_reason"]) == ('{"z":', "length")
     assert reply["usage"]["completion_tokens"] == 5
 

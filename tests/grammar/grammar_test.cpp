@@ -107,6 +107,15 @@ TEST(Grammar, ACallIsWrittenAsTheModelWasTrainedTo) {
   EXPECT_FALSE(takes(*grammar, ")response|)message|"));
 }
 
+TEST(Grammar, AnOptionalGroupIsWholeOrAbsent) {
+  const auto grammar = grammar_for({.thinking = ThinkingEffort::kOff,
+                                    .response_format = ResponseFormat::kJsonSchema,
+                                    .response_schema_json = R"({"pattern":"^a(-\\d{1,3})?$"})"});
+  EXPECT_TRUE(takes(*grammar, R"("a")"));
+  EXPECT_TRUE(takes(*grammar, R"("a-12")"));
+  EXPECT_FALSE(takes(*grammar, R"("a1")"));
+}
+
 TEST(Schemas, LimitsHoldOverAllOfARequests) {
   SchemaBudget budget;
   const auto error_of = [&](const std::string& schema) {
