@@ -8,8 +8,11 @@ install(FILES moat.yaml DESTINATION share/moat)
 install(FILES moat.service DESTINATION lib/systemd/system)
 install(FILES ../README.md DESTINATION share/doc/moat)
 install(FILES ../LICENSE DESTINATION share/doc/moat RENAME copyright)
-install(FILES ${MOAT_XGRAMMAR_DIR}/NOTICE DESTINATION share/doc/moat RENAME NOTICE.xgrammar OPTIONAL)
 install(DIRECTORY ../docs ../examples DESTINATION share/doc/moat)
+if(EXISTS ${MOAT_XGRAMMAR_DIR}/NOTICE)
+  # It is linked into the program.
+  install(FILES ${MOAT_XGRAMMAR_DIR}/LICENSE ${MOAT_XGRAMMAR_DIR}/NOTICE DESTINATION share/doc/moat/xgrammar)
+endif()
 
 # Only the package writes outside the prefix.
 install(FILES moat.yaml DESTINATION /etc/moat COMPONENT etc EXCLUDE_FROM_ALL)

@@ -38,7 +38,7 @@ TEST(PlanCommand, ItsCsvIsPredictedAlikeAsPoints) {
 TEST(PlanCommand, DegreesMustMakeTheCountOfGpus) {
   EXPECT_THAT([] { ask({.gpu_names = {"H200"}, .gpus = 12}); }, is_refused_with("--tp-size"));
   EXPECT_THAT([] { ask({.gpus = 8}); }, is_refused_with("--gpu "));
-  EXPECT_THAT([] { ask({.model = "glm-5.2"}); }, is_refused_with("moat does not serve"));
+  EXPECT_THAT([] { ask({.model = "glm-5.2"}); }, is_refused_with("planned only for Kimi"));
   EXPECT_THAT([] { ask({.gpu_names = {"MI350X"}}); }, is_refused_with("--price"));
 }
 
@@ -63,6 +63,26 @@ TEST(PlanSearch, TheCheapestFollowsThePricesAndServesEveryUser) {
     for (const Choice& choice : choices) {
       EXPECT_TRUE(limits.allow(choice.result));
       EXPECT_GE(choice.servers * choice.result.users, 200);
+    }
+  }
+}
+
+TEST(PlanCurve, NoSimulationPassesTheCeilingByWhichTheSearchPrunes) {
+  using enum EngineKind;
+  for (auto setup : {setup_of("kimi-k3", "B300", kMoat, 8), setup_of("kimi-k3", "H200", kMoat, 8, 2),
+                     setup_of("kimi-k3", "MI355X", kSglang, 8), setup_of("llama-3.1-70b", "H100", kVllm, 4)}) {
+    setup.options.max_running = 32;
+    for (const int32_t proposals : {0, 3}) {
+      setup.proposals = proposals;
+      for (const Load& load : {Load{128, 128}, Load{4096, 32}}) {
+        const LoadCurve curve(setup, load, fitted_constants());
+        for (const LoadResult& result : curve.sweep()) {
+          const LoadResult ceiling = curve.ceiling_within({result.ttft_seconds, result.tpot_seconds});
+          SCOPED_TRACE(fmt::format("{} {}, {} in", setup.gpu.name, setup.layout(), load.input_tokens));
+          EXPECT_GE(ceiling.users, result.users);
+          EXPECT_GE(1.001 * ceiling.output_tokens_per_second, result.output_tokens_per_second) << result.users;
+        }
+      }
     }
   }
 }
