@@ -1,5 +1,8 @@
 """Real Llama weights, against what transformers gives."""
 
+import json
+
+import jsonschema
 import pytest
 from harness import WEATHER, serving
 
@@ -38,3 +41,20 @@ def test_every_api_gives_the_template_the_same_tools_and_so_shares_its_prefix(se
     other = server.post("/v1/responses", body)["usage"]
     assert other["input_tokens"] == chat["prompt_tokens"]
     assert other["input_tokens_details"]["cached_tokens"] == usage["cache_read_input_tokens"]
+
+
+def test_structured_output_through_its_own_template(server):
+    schema = {"type": "object", "properties": {"city": {"type": "string", "maxLength": 12}}, "required": ["city"]}
+    body = {
+        "messages": [{"role": "user", "content": "Name the capital of France."}],
+        "temperature": 0,
+        "max_tokens": 60,
+    }
+    as_json = {"response_format": {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}}
+    reply = server.post("/v1/chat/completions", body | as_json)["choices"][0]["message"]
+    jsonschema.validate(json.loads(reply["content"]), schema)
+
+    tool = {"type": "function", "function": {"name": "visit", "parameters": schema}}
+    named = {"tools": [tool], "tool_choice": {"type": "function", "function": {"name": "visit"}}}
+    [call] = server.post("/v1/chat/completions", body | named)["choices"][0]["message"]["tool_calls"]
+    jsonschema.validate(json.loads(call["function"]["arguments"]), schema)
