@@ -3,6 +3,7 @@
 import json
 
 import anthropic
+import pydantic
 import pytest
 from harness import MODEL, WEATHER
 
@@ -10,6 +11,10 @@ TOOL = {"name": "get_weather", "input_schema": WEATHER["function"]["parameters"]
 THINKING = {"type": "adaptive"}
 CACHE = {"type": "ephemeral"}
 GREEDY = {"model": MODEL, "max_tokens": 400, "extra_body": {"temperature": 0}}
+
+
+class Verdict(pydantic.BaseModel, extra="forbid"):
+    is_right: bool
 
 
 def user(content):
@@ -100,6 +105,16 @@ def test_parallel_calls_can_be_turned_off(ask):
     reply = ask([WEATHER_QUESTION], tools=[TOOL], thinking=THINKING, tool_choice=choice)
     assert [block.input for block in reply.content[1:]] == [{"city": "Paris", "days": 3}]
     assert reply.stop_reason == "tool_use"
+
+
+def test_a_schema_and_a_named_tool_are_enforced(client):
+    reply = client.messages.parse(**GREEDY, messages=[SUM_QUESTION], output_format=Verdict)
+    assert isinstance(reply.parsed_output, Verdict)
+    tool = {"name": "judge", "input_schema": Verdict.model_json_schema()}
+    choice = {"type": "tool", "name": "judge"}
+    reply = client.messages.create(**GREEDY, messages=[SUM_QUESTION], tools=[TOOL, tool], tool_choice=choice)
+    [call] = reply.content
+    assert (call.name, reply.stop_reason) == ("judge", "tool_use") and Verdict(**call.input)
 
 
 def test_a_request_with_all_of_an_agents_trimmings_is_served(client):

@@ -3,6 +3,7 @@
 import json
 
 import openai
+import pydantic
 import pytest
 from harness import MODEL, WEATHER
 
@@ -73,6 +74,18 @@ def test_the_token_limit_makes_a_response_incomplete(ask):
     reply = ask("What is 37 + 58?", reasoning={"effort": "none"}, max_output_tokens=4)
     assert (reply.status, reply.incomplete_details.reason) == ("incomplete", "max_output_tokens")
     assert (reply.output_text, [item.status for item in reply.output]) == ("37 +", ["incomplete"])
+
+
+def test_a_schema_and_a_named_tool_are_enforced(client):
+    class Verdict(pydantic.BaseModel, extra="forbid"):
+        is_right: bool
+
+    reply = client.responses.parse(**GREEDY, input="What is 37 + 58?", text_format=Verdict)
+    assert isinstance(reply.output_parsed, Verdict)
+    tool = {"type": "function", "name": "judge", "parameters": Verdict.model_json_schema()}
+    choice = {"type": "function", "name": "judge"}
+    call = client.responses.create(**GREEDY, input="Hello", tools=[TOOL, tool], tool_choice=choice).output[-1]
+    assert call.name == "judge" and Verdict.model_validate_json(call.arguments)
 
 
 def test_a_request_with_all_of_an_agents_trimmings_is_served(ask):

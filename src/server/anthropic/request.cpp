@@ -15,7 +15,7 @@ constexpr Unsupported kUnsupported[] = {
     {"mcp_servers", "[]", "connect to them from the client, and send their tools"},
 };
 
-// So that the model plans to finish before it is made to.
+// A budget is a target, and only max_tokens is a hard limit.
 ThinkingEffort effort_for(int32_t budget_tokens) {
   constexpr int32_t kHighBudget = 4096;
   constexpr int32_t kMaxBudget = 16384;
@@ -122,7 +122,7 @@ Call read_message_fields(Fields& body, const ServedModel& model) {
                    "messages", "context_length_exceeded");
   }
   // In this API max_tokens may pass the end of the context, and the stop reason then says which came first.
-  check_job(call.job, model, {.prompt = "messages"});
+  check_job(call.job, model, {.prompt = "messages", .response_format = "output_config.format"});
   return call;
 }
 

@@ -134,7 +134,9 @@ Call render_fields(Fields& body, const ServedModel& model) {
 Call read_request_fields(Fields& body, const ServedModel& model) {
   Call call = render_fields(body, model);
   check_job(call.job, model,
-            {.prompt = "input", .max_tokens = body.take("max_output_tokens") ? "max_output_tokens" : ""});
+            {.prompt = "input",
+             .max_tokens = body.take("max_output_tokens") ? "max_output_tokens" : "",
+             .response_format = "text.format"});
   return call;
 }
 
