@@ -3,9 +3,10 @@
 
 #include "base/error.h"
 #include "fuzz/targets.h"
+#include "server/anthropic/request.h"
 #include "server/openai/requests.h"
+#include "server/responses/request.h"
 #include "support/files.h"
-#include "text/json.h"
 #include "text/utf8.h"
 
 namespace moat::fuzz {
@@ -127,6 +128,8 @@ void parse_reply(std::string_view text) {
 std::span<const Target> text_targets() {
   static constexpr auto kTargets = std::to_array<Target>({{"chat_request", read_request<openai::read_chat>},
                                                           {"completion_request", read_request<openai::read_completion>},
+                                                          {"messages_request", read_request<anthropic::read_message>},
+                                                          {"responses_request", read_request<responses::read_request>},
                                                           {"token_request", read_token_request},
                                                           {"text", encode_text},
                                                           {"reply", parse_reply}});
