@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "base/types.h"
 #include "text/json.h"
 #include "text/json_field.h"
 #include "text/utf8.h"
@@ -141,6 +142,11 @@ void parse_thinking(const JsonField& body, Conversation& conversation) {
 
 // Those that parse_thinking does not read are the chat format's to honour or refuse.
 void parse_template_arguments(const JsonField& kwargs, Conversation& conversation) {
+  // They are read again for each choice, and need not reach the prompt, which would bound them.
+  constexpr size_t kMaxBytes = 256 * kKiB;
+  if (kwargs && canonical_json(kwargs.object()).size() > kMaxBytes) {
+    kwargs.fail(fmt::format("must be at most {} bytes long", kMaxBytes));
+  }
   for (const std::string& name : kwargs.keys()) {
     if (name == "thinking" || name == "enable_thinking" || name == "thinking_effort") continue;
     conversation.template_arguments[name] = canonical_json(kwargs.object().at(name));

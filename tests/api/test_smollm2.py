@@ -38,3 +38,10 @@ def test_every_api_gives_the_template_the_same_tools_and_so_shares_its_prefix(se
     other = server.post("/v1/responses", body)["usage"]
     assert other["input_tokens"] == chat["prompt_tokens"]
     assert other["input_tokens_details"]["cached_tokens"] == usage["cache_read_input_tokens"]
+
+
+def test_a_chat_is_answered_in_words_and_ends_with_the_turn(server):
+    body = {"messages": [{"role": "user", "content": "What is the capital of France?"}], "temperature": 0}
+    choice = server.post("/v1/chat/completions", body | {"max_tokens": 64})["choices"][0]
+    assert "Paris" in choice["message"]["content"] and "<|" not in choice["message"]["content"]
+    assert choice["finish_reason"] == "stop"

@@ -147,6 +147,7 @@ def test_thinking_can_be_turned_off_even_where_the_template_has_no_switch(moat, 
         ("qwen3", {"chat_template_kwargs": {"colour": 1}}, "^chat_template_kwargs does not support 'colour'"),
         ("qwen3", {"chat_template_kwargs": {"messages": []}}, "^chat_template_kwargs cannot set 'messages'"),
         ("llama3", {"chat_template_kwargs": {"bos_token": ""}}, "^chat_template_kwargs cannot set 'bos_token'"),
+        ("llama3_1", {"chat_template_kwargs": {"date_string": "1" * 2**18}}, "^chat_template_kwargs must be at most"),
         ("qwen3_coder", {"tools": TOOLS}, "^tools cannot be used with this model"),
         ("llama3", {"messages": [user("a"), assistant("", reasoning="b", partial=True)]}, "^messages end with text"),
     ],
@@ -198,7 +199,7 @@ def test_tools_may_be_withheld_or_added_by_a_message(moat, load):
     load("qwen3")
     assert moat.chat(ASKING | {"tool_choice": "none"}) == moat.chat(HELLO)
     late = {"messages": [user("Hello"), {"role": "system", "tools": TOOLS[1:]}], "tools": TOOLS[:1]}
-    assert '"name": "time"' in prompt_of(moat, late) and prompt_of(moat, late).count("<|im_start|>system") == 1
+    assert moat.chat(late) == moat.chat(ASKING)
 
 
 def test_a_long_chat_stays_within_the_templates_allowance(moat, load):

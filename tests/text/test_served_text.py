@@ -9,9 +9,12 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 TEMPLATE = (
     "{{ bos_token }}{{ tools | tojson if tools }}{% for m in messages %}{{ m.content }}{% for c in m.tool_calls %}"
-    "<tool_call>{{ c.function | tojson }}</tool_call>{% endfor %}<|eot_id|>{% endfor %}"
-    "{% if enable_thinking is false %}<think></think>{% endif %}"
+    "CALL{% endfor %}<|eot_id|>{% endfor %}{% if enable_thinking is false %}<think></think>{% endif %}"
 )
+CALLS = {
+    "tagged": "<tool_call>{{ c.function | tojson }}</tool_call>",
+    "bare": "{{ {'name': c.function.name, 'parameters': c.function.arguments} | tojson }}",
+}
 HELLO = [{"role": "user", "content": "Hello"}]
 
 
@@ -19,19 +22,20 @@ HELLO = [{"role": "user", "content": "Hello"}]
 def tokenizer():
     tokenizer = Tokenizer(models.BPE({c: i for i, c in enumerate(sorted(pre_tokenizers.ByteLevel.alphabet()))}, []))
     tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
-    tokenizer.add_special_tokens(["<s>", "<|eot_id|>"])
+    tokenizer.add_special_tokens(["<s>", "<|eot_id|>", "</s>"])  # the last has the id of k3-nano's own EOS
     tokenizer.add_tokens(QWEN_MARKUP)
     tokenizer.post_processor = starting_with(tokenizer, "<s>")
     return tokenizer
 
 
-@pytest.fixture(scope="module")
-def server(tmp_path_factory, tokenizer):
+@pytest.fixture(scope="module", params=CALLS)
+def server(request, tmp_path_factory, tokenizer):
     folder = tmp_path_factory.mktemp("model")
     for file in [NANO / "config.json", *NANO.glob("*.safetensors*")]:
         (folder / file.name).symlink_to(file)
     tokenizer.save(str(folder / "tokenizer.json"))
-    (folder / "tokenizer_config.json").write_text(json.dumps({"bos_token": "<s>", "chat_template": TEMPLATE}))
+    template = TEMPLATE.replace("CALL", CALLS[request.param])
+    (folder / "tokenizer_config.json").write_text(json.dumps({"bos_token": "<s>", "chat_template": template}))
     with serving(model=folder) as server:
         yield server
 
@@ -47,6 +51,11 @@ def test_a_text_prompt_starts_with_bos_unless_told_not_to(server, tokenizer):
     assert server.complete(prompt="ab", max_tokens=1)["usage"]["prompt_tokens"] == 3
 
 
+def test_an_echo_is_the_text_that_was_sent(server):
+    choice = server.complete(prompt="ab", max_tokens=0, echo=True, logprobs=0)["choices"][0]
+    assert (choice["text"], choice["logprobs"]["text_offset"]) == ("ab", [0, 0, 1])
+
+
 def test_a_chat_has_one_bos_and_its_tools_in_the_order_sent(server, tokenizer):
     tools = [{"type": "function", "function": {"name": "f", "parameters": {"properties": {"z": {}, "a": {}}}}}]
     ids = server.post("/tokenize", {"messages": HELLO, "tools": tools})["tokens"]
@@ -55,7 +64,7 @@ def test_a_chat_has_one_bos_and_its_tools_in_the_order_sent(server, tokenizer):
 
 def test_a_completion_leaves_out_only_special_tokens(server, tokenizer):
     for token, text in [("<think>", "<think><think>"), ("<s>", "")]:
-        assert server.complete(prompt="a", ignore_eos=True, **only(tokenizer, token))["choices"][0]["text"] == text
+        assert server.complete(prompt="a", **only(tokenizer, token))["choices"][0]["text"] == text
 
 
 def test_the_end_of_a_turn_stops_a_chat(server, tokenizer):

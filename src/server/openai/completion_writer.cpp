@@ -64,7 +64,9 @@ class CompletionWriter final : public ChoiceWriter {
  public:
   CompletionWriter(const Call& call, int32_t choice, const Tokenizer* tokenizer)
       : call_(call), prompt_(call.job.prompt_of(choice)), tokenizer_(tokenizer), logprobs_(call, tokenizer) {
-    if (call.reply.echoes_prompt && tokenizer != nullptr) append_json_escaped(tokenizer->decode(prompt_), text_);
+    if (call.reply.echoes_prompt && tokenizer != nullptr) {
+      append_json_escaped(tokenizer->decode(std::span(prompt_).subspan(unechoed_tokens())), text_);
+    }
     if (call.reply.returns_prompt_ids) prompt_ids_member_ = ",\"prompt_token_ids\":" + json_list(prompt_);
     if (call.job.scores_prompt) add_prompt_score(nullptr);
   }
@@ -92,8 +94,14 @@ class CompletionWriter final : public ChoiceWriter {
   }
 
  private:
+  // BOS is not part of the text that the client sent.
+  size_t unechoed_tokens() const {
+    if (tokenizer_ == nullptr || call_.job.spells_control_tokens) return 0;
+    return std::ranges::mismatch(prompt_, tokenizer_->opening_tokens()).in1 - prompt_.begin();
+  }
+
   void add_prompt_score(const TokenScore* score) {
-    logprobs_.add(prompt_.at(scored_prompt_tokens_), score, true);
+    logprobs_.add(prompt_.at(scored_prompt_tokens_), score, scored_prompt_tokens_ >= unechoed_tokens());
     if (++scored_prompt_tokens_ == prompt_.size()) logprobs_.end_prompt();
   }
 

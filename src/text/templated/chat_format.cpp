@@ -8,8 +8,6 @@
 namespace moat::templated {
 namespace {
 
-using jinja::Value;
-
 Conversation simplest_chat() { return {.messages = {{.role = Role::kUser, .content = {"Hello"}}}}; }
 
 // A template writes an earlier call as the model would write a new one.
@@ -35,16 +33,6 @@ CallSyntax find_call_syntax(const PromptWriter& writer, const Dialect& dialect) 
     return CallSyntax::kTagged;
   }
   return text_before(CallSyntax::kBare).empty() ? CallSyntax::kUnknown : CallSyntax::kBare;
-}
-
-std::set<std::string> names_of(const jinja::List& tools) {
-  std::set<std::string> names;
-  for (const Value& tool : tools) {
-    const Value* const function = tool.dict().find("function");
-    const Value* const name = function == nullptr ? nullptr : function->dict().find("name");
-    if (name != nullptr) names.insert(name->bytes());
-  }
-  return names;
 }
 
 Pattern pattern_of(const Marker& marker) {
@@ -98,7 +86,7 @@ class Format final : public ChatFormat {
   }
 
   std::unique_ptr<ReplyParser> make_parser(const Conversation& conversation) const override {
-    return make_reply_parser(*tokenizer_, dialect_, reply_place(conversation), names_of(offered_tools(conversation)));
+    return make_reply_parser(*tokenizer_, dialect_, reply_place(conversation), offered_tool_names(conversation));
   }
 
   std::vector<TokenId> stop_tokens() const override { return {stop_tokens_.begin(), stop_tokens_.end()}; }

@@ -1,6 +1,7 @@
 #include "text/templated/variables.h"
 
-#include "base/error.h"
+#include <fmt/core.h>
+
 #include "text/jinja/json.h"
 #include "text/jinja/printing.h"
 #include "text/templated/dialect.h"
@@ -82,6 +83,31 @@ Value native_call(const ToolCall& call) {
   return Value(std::move(fields));
 }
 
+List read_tools(std::string_view json) {
+  return json.empty() ? List() : jinja::from_json(json).value_or(Value()).list();
+}
+
+Value member_of(const Value& object, std::string_view key) {
+  const Value* const member = object.dict().find(key);
+  return member == nullptr ? Value() : *member;
+}
+
+Dict with_first(const Value& object, std::initializer_list<std::string_view> keys) {
+  Dict fields;
+  for (const std::string_view key : keys) {
+    if (object.dict().find(key) != nullptr) fields.set(key, {});
+  }
+  for (const auto& [key, value] : object.dict().members()) fields.set(key, value);
+  return fields;
+}
+
+// As models have seen tools in training, which sorted keys are not.
+Value in_usual_order(const Value& tool) {
+  Dict fields = with_first(tool, {"type"});
+  fields.set("function", Value(with_first(member_of(tool, "function"), {"name", "description", "parameters"})));
+  return Value(std::move(fields));
+}
+
 void append_tagged(std::string_view tag, const SourcedText& body, SourcedText& out) {
   out.append(fmt::format("{}<{}>\n", out.size() == 0 ? "" : "\n", tag), Source::kTemplate);
   out.append(body);
@@ -111,17 +137,28 @@ bool continues_text(const Conversation& conversation) {
 }
 
 List offered_tools(const Conversation& conversation) {
+  const bool has_order = !conversation.tools_as_sent.empty();
   List tools;
   if (conversation.tool_choice == ToolChoice::kNone) return tools;
-  const auto add = [&](std::string_view json) {
-    if (json.empty()) return;
-    const std::optional<Value> added = jinja::from_json(json);
-    require(added && added->is(Value::Kind::kList), "tools must be a JSON array");
-    tools.insert(tools.end(), added->list().begin(), added->list().end());
+  if (has_order) tools = read_tools(conversation.tools_as_sent);
+  const auto add_sorted = [&](std::string_view json) {
+    for (const Value& tool : read_tools(json)) tools.push_back(in_usual_order(tool));
   };
-  add(conversation.tools_as_sent.empty() ? conversation.tools_json : conversation.tools_as_sent);
-  for (const ChatMessage& message : conversation.messages) add(message.tools_json);
+  if (!has_order) add_sorted(conversation.tools_json);
+  for (const ChatMessage& message : conversation.messages) add_sorted(message.tools_json);
   return tools;
+}
+
+// Read once for each choice, so not from `tools_as_sent`, whose size the prompt's does not bound.
+std::set<std::string> offered_tool_names(const Conversation& conversation) {
+  std::set<std::string> names;
+  if (conversation.tool_choice == ToolChoice::kNone) return names;
+  const auto add = [&](std::string_view json) {
+    for (const Value& tool : read_tools(json)) names.insert(member_of(member_of(tool, "function"), "name").bytes());
+  };
+  add(conversation.tools_json);
+  for (const ChatMessage& message : conversation.messages) add(message.tools_json);
+  return names;
 }
 
 List native_messages(const Conversation& conversation) {

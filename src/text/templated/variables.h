@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "text/conversation.h"
 #include "text/jinja/value.h"
 
@@ -14,6 +16,7 @@ bool continues_text(const Conversation& conversation);
 
 // The request's tools and those that its messages add; none if the model may not call any.
 jinja::List offered_tools(const Conversation& conversation);
+std::set<std::string> offered_tool_names(const Conversation& conversation);
 
 jinja::List native_messages(const Conversation& conversation);
 
