@@ -1,8 +1,7 @@
 #include "server/gate.h"
 
-#include <strings.h>
-
 #include <algorithm>
+#include <cctype>
 
 #include "server/http/address.h"
 
@@ -19,10 +18,9 @@ bool equals_in_constant_time(std::string_view given, std::string_view key) {
 }
 
 std::string_view bearer_token(std::string_view authorization) {
-  constexpr std::string_view kScheme = "Bearer ";
-  if (authorization.size() < kScheme.size() || strncasecmp(authorization.data(), kScheme.data(), kScheme.size()) != 0) {
-    return {};
-  }
+  constexpr std::string_view kScheme = "bearer ";
+  const auto lower = [](unsigned char letter) { return static_cast<char>(std::tolower(letter)); };
+  if (!std::ranges::equal(authorization.substr(0, kScheme.size()), kScheme, {}, lower)) return {};
   return authorization.substr(std::min(authorization.find_first_not_of(' ', kScheme.size()), authorization.size()));
 }
 

@@ -61,6 +61,7 @@ http::Response report(const ApiError& error, const Route& route, RequestRecord& 
   record.set_error(error);
   http::Response response = route.error_response(error);
   if (error.status() == 401) response.fields += "WWW-Authenticate: Bearer\r\n";
+  if (error.status() == 405) response.fields += fmt::format("Allow: {}\r\n", route.method);
   if (error.status() == 429) response.fields += "Retry-After: 1\r\n";
   return response;
 }
