@@ -1,6 +1,6 @@
 """Prints the server's CPU time and peak memory for each kind of large request, at a usual size and at ten times that.
 
-Each goes to /tokenize, which reads and renders a request as the generating routes do, and runs no model.
+All but stop strings go to /tokenize, which reads and renders a request as the generating routes do, but runs no model.
 
 usage: python tests/api/scaling.py [MODEL]
 """
