@@ -58,3 +58,10 @@ def test_structured_output_through_its_own_template(server):
     named = {"tools": [tool], "tool_choice": {"type": "function", "function": {"name": "visit"}}}
     [call] = server.post("/v1/chat/completions", body | named)["choices"][0]["message"]["tool_calls"]
     jsonschema.validate(json.loads(call["function"]["arguments"]), schema)
+
+
+def test_a_chat_is_answered_in_words_and_ends_with_the_turn(server):
+    body = {"messages": [{"role": "user", "content": "What is the capital of France?"}], "temperature": 0}
+    choice = server.post("/v1/chat/completions", body | {"max_tokens": 64})["choices"][0]
+    assert "Paris" in choice["message"]["content"] and "<|" not in choice["message"]["content"]
+    assert choice["finish_reason"] == "stop"
