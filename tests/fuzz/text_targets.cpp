@@ -3,10 +3,12 @@
 
 #include "base/error.h"
 #include "fuzz/targets.h"
+#include "grammar/schema.h"
 #include "server/anthropic/request.h"
 #include "server/openai/requests.h"
 #include "server/responses/request.h"
 #include "support/files.h"
+#include "text/json.h"
 #include "text/utf8.h"
 
 namespace moat::fuzz {
@@ -71,6 +73,11 @@ void read_token_request(std::string_view body) {
   }
 }
 
+void read_schema(std::string_view text) {
+  SchemaBudget budget;
+  ensure(is_valid_json(prepare_schema(text, budget)), "a prepared schema is not JSON");
+}
+
 void encode_text(std::string_view text) {
   for (const ServedModel& model : models()) {
     const Tokenizer& tokenizer = *model.text.tokenizer;
@@ -131,6 +138,7 @@ std::span<const Target> text_targets() {
                                                           {"messages_request", read_request<anthropic::read_message>},
                                                           {"responses_request", read_request<responses::read_request>},
                                                           {"token_request", read_token_request},
+                                                          {"schema", read_schema},
                                                           {"text", encode_text},
                                                           {"reply", parse_reply}});
   return kTargets;
