@@ -13,30 +13,30 @@ class ReasoningMatcher final : public Matcher {
       : reasoning_(reasoning), free_mask_(free_mask), rest_(std::move(rest)) {}
 
   TokenMask next_mask() override {
-    if (const std::optional<TokenId> token = forced_token()) {
+    if (is_opening()) {
+      const TokenId token = reasoning_.opening[early_tokens_];
       forced_mask_.assign(mask_words(reasoning_.vocab_size), 0);
-      forced_mask_[*token / 32] = 1U << *token % 32;
+      forced_mask_[token / 32] = 1U << token % 32;
       return forced_mask_;
     }
-    if (is_reasoning()) return free_mask_;
-    return rest_ ? rest_->next_mask() : TokenMask();
+    return is_reasoning() ? free_mask_ : rest_->next_mask();
   }
 
   bool accept(TokenId token) override {
-    if (token != forced_token().value_or(token)) return false;
+    if (is_opening() && token != reasoning_.opening[early_tokens_]) return false;
     if (is_opening() || (is_reasoning() && !holds(reasoning_.ends, token))) {
       if (holds(reasoning_.banned, token)) return false;
       ++early_tokens_;
       return true;
     }
-    if (rest_ && !rest_->accept(token)) return false;
+    if (!rest_->accept(token)) return false;
     ++rest_tokens_;
     return true;
   }
 
   void rewind(int32_t count) override {
     const int32_t of_rest = std::min(count, rest_tokens_);
-    if (rest_) rest_->rewind(of_rest);
+    rest_->rewind(of_rest);
     rest_tokens_ -= of_rest;
     early_tokens_ -= count - of_rest;
   }
@@ -44,13 +44,6 @@ class ReasoningMatcher final : public Matcher {
  private:
   bool is_opening() const { return early_tokens_ < std::ssize(reasoning_.opening); }
   bool is_reasoning() const { return !reasoning_.ends.empty() && rest_tokens_ == 0; }
-
-  std::optional<TokenId> forced_token() const {
-    if (is_opening()) return reasoning_.opening[early_tokens_];
-    const bool is_over_budget =
-        early_tokens_ - std::ssize(reasoning_.opening) >= reasoning_.max_tokens.value_or(INT32_MAX);
-    return is_reasoning() && is_over_budget ? std::optional(reasoning_.ends.front()) : std::nullopt;
-  }
 
   const Reasoning& reasoning_;
   TokenMask free_mask_;
@@ -69,7 +62,7 @@ class ReasoningGrammar final : public Grammar {
   }
 
   std::unique_ptr<Matcher> start() const override {
-    return std::make_unique<ReasoningMatcher>(reasoning_, free_mask_, rest_ ? rest_->start() : nullptr);
+    return std::make_unique<ReasoningMatcher>(reasoning_, free_mask_, rest_->start());
   }
 
  private:

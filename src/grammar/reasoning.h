@@ -1,6 +1,5 @@
 #pragma once
 
-#include <optional>
 #include <vector>
 
 #include "grammar/grammar.h"
@@ -13,10 +12,9 @@ struct Reasoning {
   std::vector<TokenId> opening;
   std::vector<TokenId> ends;
   std::vector<TokenId> banned;  // until it ends
-  std::optional<int32_t> max_tokens;
 };
 
-// Free reasoning, and then `rest` from the token that ends it. If `rest` is null, anything may follow.
+// Free reasoning, and then `rest` from the token that ends it.
 std::shared_ptr<const Grammar> after_reasoning(Reasoning reasoning, std::shared_ptr<const Grammar> rest);
 
 }  // namespace moat

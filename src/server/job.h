@@ -35,8 +35,7 @@ struct Job {
   bool keeps_stop_text = false;
   bool spells_control_tokens = false;  // in plain text
 
-  std::optional<int32_t> max_reasoning_tokens;  // after which the reasoning is made to end
-  std::shared_ptr<const Grammar> grammar;       // set by check_job
+  std::shared_ptr<const Grammar> grammar;  // set by check_job
 
   int32_t choices() const { return static_cast<int32_t>(prompts.size()) * choices_per_prompt; }
   const std::vector<TokenId>& prompt_of(int32_t choice) const { return prompts[choice / choices_per_prompt]; }

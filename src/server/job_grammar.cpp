@@ -23,38 +23,22 @@ ReplyShape shape_reply(const Job& job, const ServedModel& model, const ReplyDema
   return std::move(*shape);
 }
 
-Reasoning reasoning_of(const ReplyShape& shape, const Job& job, const ServedModel& model) {
-  return {.vocab_size = model.info().vocab_size,
-          .opening = shape.opening,
-          .ends = shape.reasoning_ends,
-          .max_tokens = job.max_reasoning_tokens};
-}
-
-std::shared_ptr<const Grammar> enforce_budget(const Job& job, const ServedModel& model) {
-  const ReplyShape shape = shape_reply(job, model, {.content_schema = "{}"});
-  return shape.reasoning_ends.empty() ? nullptr : after_reasoning(reasoning_of(shape, job, model), nullptr);
-}
-
 std::shared_ptr<const Grammar> enforce(const ReplyDemand& demand, const Job& job, const ServedModel& model) {
   const ReplyShape shape = shape_reply(job, model, demand);
-  Reasoning reasoning = reasoning_of(shape, job, model);
+  const int32_t vocab_size = model.info().vocab_size;
   std::vector<TokenId> stop_tokens = model.text.chat_format->stop_tokens();
-  std::erase_if(stop_tokens, [&](TokenId token) { return token >= reasoning.vocab_size; });
+  std::erase_if(stop_tokens, [&](TokenId token) { return token >= vocab_size; });
   // A reply that stopped in its reasoning would have no answer.
-  reasoning.banned = stop_tokens;
-  auto rest = model.grammars->compile(shape.rest, {*model.text.tokenizer, reasoning.vocab_size, stop_tokens});
-  return after_reasoning(std::move(reasoning), std::move(rest));
+  return after_reasoning(
+      {.vocab_size = vocab_size, .opening = shape.opening, .ends = shape.reasoning_ends, .banned = stop_tokens},
+      model.grammars->compile(shape.rest, {*model.text.tokenizer, vocab_size, stop_tokens}));
 }
 
 }  // namespace
 
 std::shared_ptr<const Grammar> make_grammar(const Job& job, const ServedModel& model, const JobParams& params) {
-  if (!job.conversation) return nullptr;
+  if (!job.conversation || !demands_structure(*job.conversation)) return nullptr;
   const Conversation& chat = *job.conversation;
-  if (!demands_structure(chat)) {
-    if (job.max_reasoning_tokens.value_or(INT32_MAX) >= job.max_tokens) return nullptr;
-    return blaming("thinking", [&] { return enforce_budget(job, model); });
-  }
 
   const std::string param = demands_call(chat) ? "tool_choice" : params.response_format;
   blaming(param, [&] {

@@ -50,7 +50,6 @@ struct ReplyDemand {
 struct ReplyShape {
   std::vector<TokenId> opening;  // as when the model, and not the prompt, opens its reasoning
   // Reasoning ends before the first of these, with which `rest` must be able to start. Empty if there is no reasoning.
-  // A budget ends it with the first one listed.
   std::vector<TokenId> reasoning_ends;
   Pattern rest;
 };

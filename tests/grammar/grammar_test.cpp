@@ -14,7 +14,7 @@ using test::richest_text;
 
 const Tokenizer& tokenizer() { return *richest_text().tokenizer; }
 
-std::shared_ptr<const Grammar> grammar_for(const Conversation& chat, std::optional<int32_t> budget = {}) {
+std::shared_ptr<const Grammar> grammar_for(const Conversation& chat) {
   static const std::shared_ptr<GrammarCompiler> compiler = make_grammar_compiler();
   ensure(compiler != nullptr, "this build has no XGrammar; ./test.sh installs it");
   const ChatFormat& format = *richest_text().chat_format;
@@ -22,7 +22,7 @@ std::shared_ptr<const Grammar> grammar_for(const Conversation& chat, std::option
   const ReplyShape shape =
       format.shape_reply(chat, {demanded_content(chat, limits), offered_tools(chat, limits)}).value();
   const int32_t size = tokenizer().vocab_size();
-  return after_reasoning({size, shape.opening, shape.reasoning_ends, format.stop_tokens(), budget},
+  return after_reasoning({size, shape.opening, shape.reasoning_ends, format.stop_tokens()},
                          compiler->compile(shape.rest, {tokenizer(), size, format.stop_tokens()}));
 }
 
@@ -67,13 +67,6 @@ TEST(Grammar, ReasoningIsFreeAndMustLeadToAnAnswer) {
   EXPECT_FALSE(takes(*grammar, "Hm.)think|(response|Sure"));
   EXPECT_FALSE(takes(*grammar, R"~()think|(response|{"z": 1})~"));
   EXPECT_FALSE(takes(*grammar, R"~()think|(response|{"z": 1, "a": ""}$)~"));
-}
-
-TEST(Grammar, ABudgetEndsTheReasoning) {
-  const auto budget = static_cast<int32_t>(tokens_of("one two").size());
-  const auto grammar = grammar_for(json_chat(), budget);
-  EXPECT_TRUE(takes(*grammar, "one two)think|(response|{"));
-  EXPECT_FALSE(takes(*grammar, "one two three"));
 }
 
 TEST(Grammar, ControlTokensAndTheirSpellingsNeverStandForEachOther) {
