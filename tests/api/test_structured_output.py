@@ -156,6 +156,13 @@ def test_masks_leave_a_well_formed_reply_as_it_was(server):
     assert json.loads(call["arguments"]) == {"city": "Paris", "days": 3}
 
 
+def test_masks_reach_every_rank():
+    with serving("--tp-size", "2", "--pp-size", "2", *DRAFTERS["dspark"]) as server:
+        question = body(response_format=as_format(SCHEMAS["arrays"]), reasoning_effort="none", n=2, **HOT)
+        for choice in server.post(CHAT, question)["choices"]:
+            check(choice["message"]["content"], SCHEMAS["arrays"])
+
+
 def test_the_token_limit_cuts_exactly(server):
     reply = server.post(
         CHAT, body(response_format=as_format(SCHEMAS["scalars"]), reasoning_effort="none", max_tokens=5)
