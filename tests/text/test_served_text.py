@@ -15,6 +15,7 @@ CALLS = {
     "tagged": "<tool_call>{{ c.function | tojson }}</tool_call>",
     "bare": "{{ {'name': c.function.name, 'parameters': c.function.arguments} | tojson }}",
 }
+SCHEMA = {"type": "object", "properties": {"a": {"enum": ["é", 1]}}, "required": ["a"], "additionalProperties": False}
 HELLO = [{"role": "user", "content": "Hello"}]
 
 
@@ -70,3 +71,22 @@ def test_a_completion_leaves_out_only_special_tokens(server, tokenizer):
 def test_the_end_of_a_turn_stops_a_chat(server, tokenizer):
     reply = server.post("/v1/chat/completions", {"messages": HELLO, **only(tokenizer, "<|eot_id|>")})
     assert (reply["choices"][0]["finish_reason"], reply["usage"]["completion_tokens"]) == ("stop", 1)
+
+
+@pytest.mark.parametrize("thinks", [True, False])
+def test_masks_shape_a_reply_as_its_parser_reads_it(server, tokenizer, thinks):
+    def message(**options):
+        ends = {tokenizer.token_to_id("</think>"): 3, tokenizer.token_to_id("<|eot_id|>"): 100}
+        body = {"messages": HELLO, "temperature": 100, "seed": 1, "max_tokens": 3000, "logit_bias": ends}
+        choice = server.post("/v1/chat/completions", body | options | {"reasoning_effort": "low" if thinks else "none"})
+        assert bool(choice["choices"][0]["message"].get("reasoning_content")) == thinks
+        return choice["choices"][0]["message"]
+
+    content = message(response_format={"type": "json_schema", "json_schema": {"name": "x", "schema": SCHEMA}})[
+        "content"
+    ]
+    assert json.loads(content) in ({"a": "é"}, {"a": 1})
+    tools = [{"type": "function", "function": {"name": name, "parameters": SCHEMA}} for name in ("f", 'g"')]
+    called = message(tools=tools, tool_choice={"type": "function", "function": {"name": 'g"'}})
+    assert not called["content"] and [call["function"]["name"] for call in called["tool_calls"]] == ['g"']
+    assert json.loads(called["tool_calls"][0]["function"]["arguments"]) in ({"a": "é"}, {"a": 1})
