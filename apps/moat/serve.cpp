@@ -17,15 +17,19 @@ namespace {
 
 constexpr std::chrono::milliseconds kPollPeriod{50};
 
+// For work that cannot be interrupted. Nothing needs saving.
+[[noreturn]] void exit_now(MpiCluster* cluster) {
+  if (cluster != nullptr) cluster->quit();
+  std::_Exit(0);
+}
+
 ServedModel load_unless_stopped(const CommandLine& line, MpiCluster* cluster, StopSignals& signals) {
   std::future<ServedModel> loading = std::async(std::launch::async, load_model, std::cref(line), cluster);
   while (loading.wait_for(std::chrono::milliseconds(20)) != std::future_status::ready) {
     if (signals.count() == 0) continue;
-    // Loading cannot be interrupted, and nothing needs saving.
     if (cluster != nullptr && signals.is_from_launcher()) cluster->fail("the launcher ended the job while it loaded");
     log::info("Stopped while loading");
-    if (cluster != nullptr) cluster->quit();
-    std::_Exit(0);
+    exit_now(cluster);
   }
   return loading.get();
 }
@@ -79,6 +83,7 @@ int serve(const CommandLine& line, MpiCluster* cluster) {
     return signals.count() > 1;
   });
   end_on_failure(cluster, generator, server);
+  if (server.is_reading_a_body()) exit_now(cluster);
   // Stopping waits for the steps in flight, which a hung device never ends. A cluster's watchdog sees to its own.
   if (cluster == nullptr) alarm(static_cast<unsigned>(std::ceil(line.ranks.stall_seconds)));
   return 0;

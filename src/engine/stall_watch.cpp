@@ -38,11 +38,13 @@ void StallWatch::watch(const std::stop_token& stop) {
   std::unique_lock lock(mutex_);
   while (!wake_.wait_for(lock, stop, kCheckPeriod, [&] { return stop.stop_requested(); })) {
     if (is_stalled_ || !step_began_ || Clock::now() - *step_began_ < limit_) continue;
-    is_stalled_ = true;
+    const Clock::time_point began = *step_began_;
     lock.unlock();
     log::error("a step has run for more than {:g} s; if it is only slow, raise --stall-timeout", limit_.count());
     report_();
     lock.lock();
+    // Only now, so that whoever sees the stall finds its report in the log.
+    is_stalled_ = step_began_ == began;
   }
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <limits>
 #include <map>
 #include <nlohmann/json.hpp>
 #include <set>
@@ -26,6 +27,8 @@ constexpr size_t kMaxPatternBytes = 1024;
 constexpr size_t kMaxOptionalProperties = 256;
 constexpr int64_t kMaxCount = 1'000'000;  // of characters or items
 constexpr int32_t kMaxComparisons = 100'000;
+// Every place holds its path, so a long name must not be copied whole.
+constexpr size_t kMaxPathBytes = 256;
 
 constexpr std::string_view kTypes[] = {"object", "array", "string", "number", "integer", "boolean", "null"};
 constexpr std::string_view kObjectKeywords[] = {"properties", "required", "additionalProperties"};
@@ -65,11 +68,14 @@ struct Place {
   std::string path;
 
   bool has(std::string_view keyword) const { return value.contains(keyword); }
-  Place operator[](std::string_view key) const { return {value.at(key), fmt::format("{}/{}", path, key)}; }
-  Place item(size_t index) const { return {value[index], fmt::format("{}/{}", path, index)}; }
+  Place operator[](std::string_view key) const { return {value.at(key), below(key)}; }
+  Place item(size_t index) const { return {value[index], below(std::to_string(index))}; }
+  std::string below(std::string_view key) const {
+    return fmt::format("{}/{}", path, key.substr(0, kMaxPathBytes)).substr(0, kMaxPathBytes);
+  }
 
   void expect(bool condition, std::string_view fault) const {
-    if (!condition) throw InputError("{} {}", to_valid_utf8(path.substr(0, 256)), fault);
+    if (!condition) throw InputError("{} {}", to_valid_utf8(path), fault);
   }
   const std::string& text() const {
     expect(value.is_string(), "must be a string");
@@ -89,6 +95,18 @@ std::string_view type_of_value(const Place& place) {
   place.expect(!place.value.is_binary() && place.value.dump().find("\"subtype\":null}") == std::string::npos,
                "holds an integer of more than 64 bits");
   return place.value.is_number() ? "number" : place.value.type_name();
+}
+
+// XGrammar writes a bounded number with at most six decimals, and writes nothing at all if none is in range.
+bool range_holds_a_number(const Json& schema) {
+  const auto millionths = [&](const char* keyword, double absent) { return 1e6 * schema.value(keyword, absent); };
+  constexpr double kEndless = std::numeric_limits<double>::infinity();
+  constexpr double kRounding = 1e-6;
+  const double least = std::max(std::ceil(millionths("minimum", -kEndless) - kRounding),
+                                std::floor(millionths("exclusiveMinimum", -kEndless) + kRounding) + 1);
+  const double most = std::min(std::floor(millionths("maximum", kEndless) + kRounding),
+                               std::ceil(millionths("exclusiveMaximum", kEndless) - kRounding) - 1);
+  return least <= most;
 }
 
 Json any_of(Json options) { return options.size() == 1 ? std::move(options[0]) : Json{{"anyOf", std::move(options)}}; }
@@ -219,7 +237,11 @@ class Preparer {
     }
     field.expect(target != nullptr, "must point into the same schema, as \"#/$defs/name\" does");
     const auto [entry, is_new] = numbers_.try_emplace(target, referred_.size());
-    if (is_new) referred_.push_back({*target, uri});
+    if (is_new) {
+      field.expect(--budget_.referred >= 0,
+                   fmt::format("is past the limit of {} subschemas that are referred to", kMaxReferredSchemas));
+      referred_.push_back({*target, uri.substr(0, kMaxPathBytes)});
+    }
     return {{"$ref", fmt::format("#/$defs/{}", entry->second)}};
   }
 
@@ -234,6 +256,7 @@ class Preparer {
       place[keyword].expect(place.value[keyword].is_number(), "must be a number that fits in 64 bits");
       schema[std::string(keyword)] = Json(place.value[keyword]);
     }
+    place.expect(range_holds_a_number(schema), "has no number of at most six decimals from its minimum to its maximum");
     return schema;
   }
 
@@ -297,11 +320,15 @@ class Preparer {
     if (least > 0) schema["minLength"] = least;
     if (most) schema["maxLength"] = *most;
     const bool has_length = least > 0 || most;
+    if (has_length) budget_.length_ranges.emplace(least, most.value_or(-1));
+    place.expect(budget_.length_ranges.size() <= kMaxLengthRanges,
+                 fmt::format("is past the limit of {} different ranges of length", kMaxLengthRanges));
     if (place.has("pattern")) {
       place["pattern"].expect(!has_length, "is not supported beside minLength or maxLength; put the length in it");
       schema["pattern"] = read_pattern(place["pattern"]);
-    } else if (!has_length && place.has("format")) {
-      if (const auto regex = regex_of_format(place["format"].text())) schema["pattern"] = *regex;
+    } else if (const auto regex = place.has("format") ? regex_of_format(place["format"].text()) : std::nullopt) {
+      place["format"].expect(!has_length, "is not supported beside minLength or maxLength; keep one or the other");
+      schema["pattern"] = *regex;
     }
   }
 

@@ -4,6 +4,7 @@
 #include <set>
 #include <string>
 #include <string_view>
+#include <utility>
 
 namespace moat {
 
@@ -11,12 +12,18 @@ namespace moat {
 inline constexpr int64_t kMaxSchemaBytes = 1024 * 1024;
 inline constexpr int32_t kMaxSchemaParts = 5000;
 inline constexpr int64_t kMaxPatternClasses = 512;  // see unrolled_classes
+// Each of these can take tens of milliseconds to compile.
+inline constexpr int32_t kMaxReferredSchemas = 256;
+inline constexpr size_t kMaxLengthRanges = 128;
 
 struct SchemaBudget {
   int64_t bytes = kMaxSchemaBytes;
   int32_t parts = kMaxSchemaParts;
   int64_t pattern_classes = kMaxPatternClasses;
-  std::set<std::string> patterns;  // each is paid for once
+  int32_t referred = kMaxReferredSchemas;
+  // Each is paid for once.
+  std::set<std::string> patterns;
+  std::set<std::pair<int64_t, int64_t>> length_ranges;
 };
 
 // Rewrites a JSON schema in the form that text/schema_options.h describes, so that every value which meets the result

@@ -19,14 +19,15 @@ void skip_escape(std::string_view regex, size_t& at) {
 }
 
 void skip_class(std::string_view regex, size_t& at) {
-  while (++at < regex.size() && regex[at] != ']') {
+  for (++at; at < regex.size() && regex[at] != ']'; ++at) {
     if (regex[at] == '\\') skip_escape(regex, at);
   }
 }
 
 int64_t read_largest_count(std::string_view regex, size_t& at) {
   int64_t largest = 1;
-  for (int64_t count = 0; ++at < regex.size() && regex[at] != '}';) {
+  int64_t count = 0;
+  for (++at; at < regex.size() && regex[at] != '}'; ++at) {
     count = regex[at] >= '0' && regex[at] <= '9' ? std::min(10 * count + (regex[at] - '0'), kPlenty) : 0;
     largest = std::max(largest, count);
   }

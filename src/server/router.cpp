@@ -66,6 +66,15 @@ http::Response report(const ApiError& error, const Route& route, RequestRecord& 
   return response;
 }
 
+// Only a guess, since the body is not parsed yet. A wrong one costs nothing but a wait.
+bool seems_constrained(std::string_view body) {
+  constexpr size_t kToolChoiceBytes = 40;
+  const auto holds = [](std::string_view text, std::string_view word) { return text.find(word) != text.npos; };
+  if (holds(body, R"("json_schema")") || holds(body, R"("json_object")")) return true;
+  const std::string_view choice = body.substr(std::min(body.find(R"("tool_choice")"), body.size()), kToolChoiceBytes);
+  return !choice.empty() && !holds(choice, R"("auto")") && !holds(choice, R"("none")");
+}
+
 }  // namespace
 
 class Router::Visit final : public http::Visit {
@@ -112,7 +121,7 @@ class Router::Visit final : public http::Visit {
 
   void answer(http::Body body, std::shared_ptr<http::Responder> responder) override {
     record_->arrival = RequestRecord::Clock::now();
-    WorkQueue& workers = router_.workers_for(body.bytes);
+    WorkQueue& workers = router_.workers_for(route_, body.bytes);
     auto exchange = std::make_shared<Exchange>(router_.service_, record_, std::move(body), std::move(responder));
     auto run = [&route = route_, record = std::move(record_), exchange = std::move(exchange)] {
       if (!exchange->responder()->is_open()) return;
@@ -125,7 +134,11 @@ class Router::Visit final : public http::Visit {
     if (route_.method == "GET") {
       run();
     } else {
-      workers.post(std::move(run));
+      workers.post([&count = router_.bodies_being_read_, run = std::move(run)] {
+        ++count;
+        run();
+        --count;
+      });
     }
   }
 
@@ -140,11 +153,10 @@ Router::Router(Service& service, Gate gate) : service_(service), gate_(std::move
 
 std::unique_ptr<http::Visit> Router::begin(http::Head head) { return std::make_unique<Visit>(*this, std::move(head)); }
 
-WorkQueue& Router::workers_for(std::string_view body) {
+WorkQueue& Router::workers_for(const Route& route, std::string_view body) {
+  if (route.audience == Audience::kOperators) return operators_bodies_;
   if (body.size() > kMaxLongBodyBytes) return huge_bodies_;
-  // Only a guess, since the body is not parsed yet. A wrong one costs nothing but a wait.
-  const auto holds = [&](std::string_view word) { return body.find(word) != std::string_view::npos; };
-  if (holds(R"("json_schema")") || holds(R"("tool_choice")")) return bodies_with_schemas_;
+  if (seems_constrained(body)) return bodies_with_schemas_;
   return body.size() <= kMaxShortBodyBytes ? short_bodies_ : long_bodies_;
 }
 

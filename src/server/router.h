@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <vector>
 
@@ -18,14 +19,18 @@ class Router final : public http::Handler {
 
   std::unique_ptr<http::Visit> begin(http::Head head) override;
 
+  bool is_reading_a_body() const { return bodies_being_read_ > 0; }
+
  private:
   class Visit;
 
-  WorkQueue& workers_for(std::string_view body);
+  WorkQueue& workers_for(const Route& route, std::string_view body);
 
   Service& service_;
   const Gate gate_;
   const std::vector<Route> routes_;
+  std::atomic<int32_t> bodies_being_read_ = 0;
+  WorkQueue operators_bodies_{1};
   // Apart, so that a request never waits for a much longer prompt to be tokenised.
   WorkQueue short_bodies_{2};
   WorkQueue long_bodies_{2};

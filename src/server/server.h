@@ -21,6 +21,8 @@ class Server {
 
   // Refuses new requests, and waits for the others until `timeout` or until `is_urgent`. Those left get an error.
   void drain(std::chrono::duration<double> timeout, const std::function<bool()>& is_urgent);
+  // If so, the destructor would wait for that, which with a slow schema can take a minute.
+  bool is_reading_a_body() const { return router_.is_reading_a_body(); }
 
  private:
   Service service_;

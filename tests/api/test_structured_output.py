@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import jsonschema
 import pytest
-from harness import DRAFT, WEATHER, serving
+from harness import DRAFT, PATIENCE, WEATHER, cpu_seconds, serving, wait_until
 
 from chat import join_deltas
 
@@ -156,6 +156,28 @@ def test_masks_leave_a_well_formed_reply_as_it_was(server):
     assert json.loads(call["arguments"]) == {"city": "Paris", "days": 3}
 
 
+@pytest.mark.parametrize("only", [1e-6, 0.3, -7.123456])
+def test_a_range_may_hold_one_number(plain, only):
+    schema = record(a={"type": "number", "minimum": only - 4e-7, "maximum": only})
+    reply = plain.post(CHAT, body(response_format=as_format(schema), reasoning_effort="none"))
+    assert check(reply["choices"][0]["message"]["content"], schema) == {"a": only}
+
+
+def test_slow_schemas_hold_up_neither_other_requests_nor_the_stop():
+    slow = record(**{f"s{n}": {"type": "string", "minLength": 200, "maxLength": 200 + n} for n in range(128)})
+    tool = {"type": "function", "function": {"name": "f", "parameters": slow}}
+    with ThreadPoolExecutor(4) as pool, serving("--shutdown-timeout", 0) as server:
+        idle_seconds = cpu_seconds(server.process.pid)
+        question = body(tools=[tool], response_format={"type": "json_object"}, max_tokens=1)
+        slow_replies = [pool.submit(server.send, CHAT, question) for _ in range(4)]
+        wait_until(lambda: cpu_seconds(server.process.pid) > idle_seconds + 0.5, "they are being compiled")
+        server.post(CHAT, body(tools=[WEATHER], tool_choice="auto", max_tokens=1))
+        assert server.post("/abort_request", {"rid": "none"}) == {"aborted": 0}
+        server.process.terminate()
+        assert server.process.wait(PATIENCE) == 0
+        assert all(isinstance(reply.exception(), OSError) for reply in slow_replies), "the server waited for them"
+
+
 def test_masks_reach_every_rank():
     with serving("--tp-size", "2", "--pp-size", "2", *DRAFTERS["dspark"]) as server:
         question = body(response_format=as_format(SCHEMAS["arrays"]), reasoning_effort="none", n=2, **HOT)
@@ -185,6 +207,10 @@ def test_the_token_limit_cuts_exactly(server):
         ({"type": "string", "enum": [1]}, "allows no value"),
         ({"const": 10**30}, "64 bits"),
         ({"type": "integer", "minimum": 5, "maximum": 1}, "minimum"),
+        ({"type": "number", "minimum": 1e-9, "maximum": 1e-7}, "six decimals"),
+        ({"type": "number", "exclusiveMinimum": 0, "maximum": 1e-7}, "six decimals"),
+        ({"type": "number", "exclusiveMinimum": 0.3, "exclusiveMaximum": 0.300001}, "six decimals"),
+        ({"type": "string", "format": "date", "maxLength": 10}, "#/format is not supported beside"),
         ({"type": "number", "multipleOf": 0.5}, "multipleOf"),
         ({"type": "string", "pattern": "^(?=a)a$"}, "ookahead"),
         ({"type": "string", "pattern": '^"$'}, "needs a quote"),

@@ -122,6 +122,17 @@ TEST(Schemas, LimitsHoldOverAllOfARequests) {
   std::string optional = R"({"properties":{"a":{})";
   for (int i = 0; i < 256; ++i) optional += fmt::format(R"(,"{}":{{}})", i);
   EXPECT_TRUE(test::contains(error_of(optional + "}}"), "256 optional properties"));
+
+  budget = {};
+  const auto each = [](int count, std::string_view form) {
+    std::string list = "{}";
+    for (int i = 0; i < count; ++i) list += "," + fmt::format(fmt::runtime(form), i + 1);
+    return R"({"anyOf":[)" + list + "]}";
+  };
+  EXPECT_EQ(error_of(each(128, R"({{"maxLength":{}}})")), "no error");
+  EXPECT_TRUE(test::contains(error_of(each(129, R"({{"maxLength":{}}})")), "128 different ranges"));
+  budget = {};
+  EXPECT_TRUE(test::contains(error_of(each(257, R"({{"$ref":"#/anyOf/{}"}})")), "256 subschemas that are referred"));
   EXPECT_TRUE(test::contains(error_of("{}" + std::string(kMaxSchemaBytes, ' ')), "bytes of schemas"));
 }
 

@@ -259,7 +259,7 @@ TEST_F(BlockApis, WhatCannotBeHonouredIsRefusedByName) {
       {kMessages, R"("tool_choice":{"type":"any"})", "tool_choice.type"},
       {kMessages, R"("tool_choice":{"type":"tool","name":"f"})", "tool_choice.name"},
       {kMessages, R"("messages":[])", "messages"},
-      {kMessages, R"("messages":[{"role":"user","content":[]}])", "messages"},
+      {kMessages, R"("messages":[{"role":"user","content":[]}])", "messages[0].content"},
       {kMessages, R"("messages":[{"role":"user"}])", "messages[0].content"},
       {kMessages, R"("messages":[{"role":"user","content":[{"type":"document"}]}])", "messages[0].content[0].type"},
       {kMessages, R"("messages":[{"role":"user","content":[{"type":"tool_result","tool_use_id":"1"}]}])",

@@ -17,7 +17,7 @@ std::vector<Flag> serve_flags(CommandLine& line) {
        /*takes_several=*/true},
       {"--shutdown-timeout", "SECONDS", "How long requests may go on after SIGTERM; 30 by default",
        [&](const FlagValue& value) { serve.shutdown_seconds = value.number(0, 86400); }},
-      {"--trace-file", "FILE", "On a GPU: at exit, write each kind of step's kernels as a trace for Perfetto",
+      {"--trace-file", "FILE", "With CUDA: at exit, write each kind of step's kernels as a trace for Perfetto",
        [&](const FlagValue& value) { serve.trace_file = value.text(); }},
   };
 }

@@ -53,8 +53,10 @@ class MessageReader {
     if (!content) content.fail("is required, as a string or an array of blocks");
     if (role == Role::kSystem) return add_system(content);
     if (content.is_string()) return history_.turn_of(role).content.push_back(content.string());
-    if (role == Role::kUser) return add_user_blocks(blocks_of(content));
     const std::vector<JsonField> blocks = blocks_of(content);
+    // Otherwise the turn would vanish, and the answer before it be continued.
+    if (role == Role::kUser && blocks.empty()) content.fail("must hold at least one block");
+    if (role == Role::kUser) return add_user_blocks(blocks);
     const std::vector<JsonSource> sources = source["content"].items(blocks.size());
     for (size_t i = 0; i < blocks.size(); ++i) add_assistant_block(blocks[i], sources[i]);
   }
@@ -90,12 +92,14 @@ class MessageReader {
 
   void add_result(const JsonField& result) {
     std::vector<std::string> parts;
-    if (const JsonField is_error = result["is_error"]; is_error && is_error.boolean()) parts.emplace_back("Error: ");
     const JsonField content = result["content"];
     if (content.is_string()) {
       parts.push_back(content.string());
     } else {
       for (const JsonField& block : blocks_of(content)) parts.push_back(result_text(block));
+    }
+    if (const JsonField is_error = result["is_error"]; is_error && is_error.boolean()) {
+      (parts.empty() ? parts.emplace_back() : parts.front()).insert(0, "Error: ");
     }
     history_.add_result(result["tool_use_id"], std::move(parts));
   }
