@@ -1,5 +1,7 @@
 #include "server/block_reply.h"
 
+#include <fmt/format.h>  // Clang cannot link to the format_to in a library that GCC built
+
 #include <iterator>
 #include <utility>
 

@@ -1,6 +1,6 @@
 #include "server/http/outbox.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>  // Clang cannot link to the format_to in a library that GCC built
 
 #include <iterator>
 #include <utility>
