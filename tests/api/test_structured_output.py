@@ -166,13 +166,13 @@ def test_a_range_may_hold_one_number(plain, only):
 def test_slow_schemas_hold_up_neither_other_requests_nor_the_stop():
     slow = record(**{f"s{n}": {"type": "string", "minLength": 200, "maxLength": 200 + n} for n in range(128)})
     tool = {"type": "function", "function": {"name": "f", "parameters": slow}}
-    with ThreadPoolExecutor(4) as pool, serving("--shutdown-timeout", 0) as server:
+    with ThreadPoolExecutor(4) as pool, serving("--shutdown-timeout", 0, "--context-length", 16384) as server:
         idle_seconds = cpu_seconds(server.process.pid)
         question = body(tools=[tool], response_format={"type": "json_object"}, max_tokens=1)
         slow_replies = [pool.submit(server.send, CHAT, question) for _ in range(4)]
         wait_until(lambda: cpu_seconds(server.process.pid) > idle_seconds + 0.5, "they are being compiled")
         server.post(CHAT, body(tools=[WEATHER], tool_choice="auto", max_tokens=1))
-        assert server.post("/abort_request", {"rid": "none"}) == {"aborted": 0}
+        assert "freed_pages" in server.post("/flush_cache", {})
         server.process.terminate()
         assert server.process.wait(PATIENCE) == 0
         assert all(isinstance(reply.exception(), OSError) for reply in slow_replies), "the server waited for them"
