@@ -1,5 +1,6 @@
 """Starts the real binary, named by MOAT_BINARY, on a free loopback port."""
 
+import http.client
 import json
 import os
 import socket
@@ -7,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -44,6 +45,14 @@ def memory_mib(pid, name):
 
 def moat(*arguments, stdin=""):
     return subprocess.run([BINARY, *map(str, arguments)], input=stdin, capture_output=True, text=True, timeout=PATIENCE)
+
+
+def ask(server, method, path, body=None, **headers):
+    with closing(http.client.HTTPConnection("127.0.0.1", server.port, timeout=PATIENCE)) as connection:
+        data = body if body is None or isinstance(body, str) else json.dumps(body)
+        connection.request(method, path, data, {name.replace("_", "-"): value for name, value in headers.items()})
+        reply = connection.getresponse()
+        return reply.status, reply.read().decode()
 
 
 class Server(Client):

@@ -5,17 +5,9 @@ import json
 import subprocess
 from contextlib import closing
 
-from harness import BINARY, ENDLESS, NANO, PATIENCE, moat, serving, wait_until
+from harness import BINARY, ENDLESS, NANO, PATIENCE, ask, moat, serving, wait_until
 
 SECRET = "Mirela"
-
-
-def ask(server, method, path, body=None, **headers):
-    with closing(http.client.HTTPConnection("127.0.0.1", server.port, timeout=PATIENCE)) as connection:
-        data = body if body is None or isinstance(body, str) else json.dumps(body)
-        connection.request(method, path, data, {name.replace("_", "-"): value for name, value in headers.items()})
-        reply = connection.getresponse()
-        return reply.status, reply.read().decode()
 
 
 def listed(server):

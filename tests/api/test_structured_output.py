@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import jsonschema
 import pytest
-from harness import DRAFT, PATIENCE, WEATHER, cpu_seconds, serving, wait_until
+from harness import DRAFT, PATIENCE, WEATHER, ask, cpu_seconds, serving, wait_until
 
 from chat import join_deltas
 
@@ -172,7 +172,7 @@ def test_slow_schemas_hold_up_neither_other_requests_nor_the_stop():
         slow_replies = [pool.submit(server.send, CHAT, question) for _ in range(4)]
         wait_until(lambda: cpu_seconds(server.process.pid) > idle_seconds + 0.5, "they are being compiled")
         server.post(CHAT, body(tools=[WEATHER], tool_choice="auto", max_tokens=1))
-        assert "freed_pages" in server.post("/flush_cache", {})
+        assert ask(server, "POST", "/flush_cache")[0] == 200
         server.process.terminate()
         assert server.process.wait(PATIENCE) == 0
         assert all(isinstance(reply.exception(), OSError) for reply in slow_replies), "the server waited for them"
