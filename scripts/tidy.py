@@ -66,7 +66,8 @@ def check(unit: Unit) -> str:
     key = fingerprint(unit)
     if key and (PASSES / key).exists():
         return "cached"
-    result = unit.run(TIDY, "--quiet", str(unit.file), "--", *unit.flags)
+    # Clang blames the caller for what libstdc++ 12 does inside std::stable_sort.
+    result = unit.run(TIDY, "--quiet", str(unit.file), "--", *unit.flags, "-Wno-error=deprecated-declarations")
     if result.returncode != 0:
         print(result.stdout + result.stderr, flush=True)
         return "failed"

@@ -162,8 +162,7 @@ TEST(Rehearsal, RoutesEvenlyAndAcceptsByTheCurve) {
   options.tp_size = 4;
   options.speculation = {SpeculativeAlgorithm::kDspark, test::kNanoDraftPath, {}, false};
   const auto engine = start_engine(options, make_gpu_like_backend());
-  std::vector<Request> requests;
-  for (int32_t i = 0; i < 2; ++i) requests.push_back(sampled_request(3, 600, i));
+  const std::vector<Request> requests = {sampled_request(3, 600, 0), sampled_request(3, 600, 1)};
   for (const Update& output : generate(*engine, requests)) EXPECT_EQ(output.finish, FinishReason::kLength);
 
   const EngineStats stats = engine->stats();

@@ -100,7 +100,7 @@ Value indent(const Call& call) {
 
 Value to_number(const Call& call) {
   constexpr double kIntegerBound = 0x1p63;
-  const Value fallback = call.arguments.bind({"default"})[0];
+  Value fallback = call.arguments.bind({"default"})[0];
   const bool wants_integer = call.name == "int";
   if (wants_integer && call.subject.is_integral()) return Value::integer(call.subject.integer());
   double number = call.subject.is_number() ? call.subject.real() : NAN;
