@@ -80,6 +80,7 @@ class PeerKernels : public testing::TestWithParam<int32_t> {
 
   std::vector<std::reference_wrapper<Rank>> ranks() {
     std::vector<std::reference_wrapper<Rank>> all;
+    all.reserve(ranks_.size());
     for (const auto& rank : ranks_) all.emplace_back(*rank);
     return all;
   }
