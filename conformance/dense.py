@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from checkpoint import Random, Tensor, add_mlp, from_bf16, write_safetensors
-from numerics import Scored, generate_together
+from numerics import Scored, generate_together, score
 from server import Client
 
 HERE = Path(__file__).resolve().parent
@@ -56,12 +56,6 @@ def golden_path(name: str) -> Path:
 
 def read_golden(name: str) -> dict:
     return json.loads(golden_path(name).read_text())
-
-
-def score(client: Client, tokens: list[int]) -> list[float]:
-    """Of each token but the first. A scored prompt is always computed afresh."""
-    body = {"prompt": tokens, "max_tokens": 1, "echo": True, "logprobs": 1}
-    return client.post("/v1/completions", body)["choices"][0]["logprobs"]["token_logprobs"][1 : len(tokens)]
 
 
 def judge(errors: list[np.ndarray], golden: dict) -> str:

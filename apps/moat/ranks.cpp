@@ -29,7 +29,7 @@ int run_as_rank(const CommandLine& line, CommandBody command, Shard place) {
   std::signal(SIGPIPE, SIG_IGN);  // MPI may write to the socket of a rank that has died
   prepare_backend(line, place.rank);
 
-  MpiCluster cluster(line.ranks.stall_seconds);
+  MpiCluster cluster(line.engine.stall_seconds);
   require(cluster.size() == place.count,
           "the launcher started {} ranks, but MPI joined {}; use the mpirun that came with the library, or srun "
           "--mpi=pmix",

@@ -85,7 +85,7 @@ int serve(const CommandLine& line, MpiCluster* cluster) {
   end_on_failure(cluster, generator, server);
   if (server.is_reading_a_body()) exit_now(cluster);
   // Stopping waits for the steps in flight, which a hung device never ends. A cluster's watchdog sees to its own.
-  if (cluster == nullptr) alarm(static_cast<unsigned>(std::ceil(line.ranks.stall_seconds)));
+  if (cluster == nullptr) alarm(static_cast<unsigned>(std::ceil(line.engine.stall_seconds)));
   return 0;
 }
 

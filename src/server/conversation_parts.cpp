@@ -44,13 +44,7 @@ std::string list_or_nothing(std::string_view items) { return items.empty() ? "" 
 
 }  // namespace
 
-JsonSource JsonSource::operator[](std::string_view key) const {
-  JsonSource source;
-  for (CallArgument& member : split_call_arguments(text).value_or(std::vector<CallArgument>())) {
-    if (member.key == key) source.text = std::move(member.value);
-  }
-  return source;
-}
+JsonSource JsonSource::operator[](std::string_view key) const { return {json_member_text(text, key)}; }
 
 std::vector<JsonSource> JsonSource::items(size_t count) const {
   std::vector<JsonSource> sources(count);

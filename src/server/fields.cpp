@@ -43,13 +43,7 @@ Fields Fields::parse(std::string_view text, std::string name) {
   return fields;
 }
 
-std::string Fields::source_of(std::string_view name) const {
-  std::string source;
-  for (CallArgument& member : split_call_arguments(text_).value_or(std::vector<CallArgument>())) {
-    if (member.key == name) source = std::move(member.value);
-  }
-  return source;
-}
+std::string Fields::source_of(std::string_view name) const { return json_member_text(text_, name); }
 
 JsonField Fields::take(std::string_view name) {
   taken_.emplace_back(name);

@@ -93,6 +93,14 @@ std::optional<std::vector<CallArgument>> split_call_arguments(std::string_view t
   return arguments;
 }
 
+std::string json_member_text(std::string_view text, std::string_view key) {
+  std::string found;
+  for (CallArgument& member : split_call_arguments(text).value_or(std::vector<CallArgument>())) {
+    if (member.key == key) found = std::move(member.value);
+  }
+  return found;
+}
+
 std::vector<std::string_view> split_json_array(std::string_view text) {
   std::vector<std::string_view> items;
   if (!skip(text, '[') || skip(text, ']')) return items;

@@ -17,6 +17,9 @@ struct CallArgument {
 // As in Moonshot's encoder, strings may hold raw control characters, and text after the object is ignored.
 std::optional<std::vector<CallArgument>> split_call_arguments(std::string_view text);
 
+// The `value` of the object's last member of that name. Empty if there is none.
+std::string json_member_text(std::string_view text, std::string_view key);
+
 // The source text of each item of a valid JSON array. Empty for any other text.
 std::vector<std::string_view> split_json_array(std::string_view text);
 

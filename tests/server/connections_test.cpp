@@ -14,8 +14,6 @@ constexpr const char* kWhole = R"({"prompt":"a","max_tokens":4000})";
 constexpr const char* kStream = R"({"prompt":"a","max_tokens":4000,"stream":true,"skip_special_tokens":false})";
 constexpr const char* kHealth = "GET /health HTTP/1.1\r\n\r\n";
 
-bool has(const std::string& text, std::string_view part) { return text.find(part) != std::string::npos; }
-
 Update last_update() { return {.tokens = script("z"), .finish = FinishReason::kLength}; }
 
 // Far more than the kernel's socket buffers hold.

@@ -9,8 +9,6 @@ constexpr const char* kComplete = "/v1/completions";
 constexpr const char* kWhole = R"({"prompt":"a"})";
 constexpr const char* kStream = R"({"prompt":"a","stream":true})";
 
-bool has(const std::string& text, std::string_view part) { return text.find(part) != std::string::npos; }
-
 std::string abort(const TestServer& test, std::string_view id) {
   return test.post("/abort_request", fmt::format(R"({{"rid":"{}"}})", id)).body;
 }

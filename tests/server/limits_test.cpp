@@ -14,8 +14,6 @@ constexpr const char* kWhole = R"({"prompt":"abcd","max_tokens":4000})";
 constexpr const char* kStream = R"({"prompt":"abcd","max_tokens":4000,"stream":true})";
 constexpr const char* kPrompt = R"({"prompt":"a"})";
 
-bool has(const std::string& text, std::string_view part) { return text.find(part) != std::string::npos; }
-
 Update last_update() { return {.tokens = script("z"), .finish = FinishReason::kLength}; }
 
 // For what the server learns of a moment after the client has done it.

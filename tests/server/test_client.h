@@ -62,6 +62,8 @@ struct TestServer {
   uint16_t port = 0;
 };
 
+inline bool has(const std::string& text, std::string_view part) { return text.find(part) != std::string::npos; }
+
 inline TestServer server_with(const ServiceOptions& options) { return TestServer({}, true, nano_text(), options); }
 
 }  // namespace moat::test

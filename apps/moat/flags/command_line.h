@@ -24,7 +24,6 @@ struct DeviceOptions {
 };
 
 struct RankOptions {
-  double stall_seconds = kDefaultStallSeconds;
   bool shares_gpus = false;
   bool uses_peer_memory = true;
 };

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "flags/other_engines.h"
+#include "server/json_writing.h"
 #include "text/json.h"
 #include "text/utf8.h"
 
@@ -80,12 +81,6 @@ std::string scalar(const Reader& reader, const Event& event) {
   if (event.is_null()) reader.fail(event.line, "a value is missing; give one, or remove the line");
   const char* home = std::getenv("HOME");
   return event.is_plain && event.text.starts_with("~/") && home != nullptr ? home + event.text.substr(1) : event.text;
-}
-
-std::string json_string(std::string_view text) {
-  std::string quoted = "\"";
-  append_json_escaped(text, quoted);
-  return quoted + '"';
 }
 
 // For a flag that takes JSON.

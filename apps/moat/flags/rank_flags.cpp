@@ -29,7 +29,7 @@ std::vector<Flag> rank_flags(CommandLine& line) {
       {"--dcp-size", "N", "Ranks of a stage that share out each MLA cache",
        [&](const FlagValue& value) { engine.dcp_size = rank_count(value); }},
       {"--stall-timeout", "SECONDS", "When a step counts as stalled, or a rank as lost; 30 by default",
-       [&](const FlagValue& value) { line.ranks.stall_seconds = engine.stall_seconds = value.number(0.5, 86400); }},
+       [&](const FlagValue& value) { engine.stall_seconds = value.number(0.5, 86400); }},
       {"--disable-custom-all-reduce", nullptr, "On GPUs: use NCCL even for small collectives",
        [&](const FlagValue&) { line.ranks.uses_peer_memory = false; }},
       {"--share-gpus", nullptr, "Allow more ranks than GPUs on one node; slow, and only for tests",

@@ -65,7 +65,6 @@ std::pair<std::string_view, std::string_view> read_merge(const json& merge) {
 uint64_t key_of(TokenId left, TokenId right) { return static_cast<uint64_t>(left) << 32 | right; }
 
 void check_options(const JsonField& model, bool is_byte_level) {
-  if (model["type"]) model["type"].require_equal("BPE");
   if (model["dropout"] && model.object().at("dropout") != 0) model["dropout"].fail("must be null");
   for (const std::string_view affix : {"continuing_subword_prefix", "end_of_word_suffix"}) {
     if (model[affix]) model[affix].require_equal("");
