@@ -73,6 +73,7 @@ ApiError engine_failed() {
 }
 
 void JobRunner::fail_all(ApiError (*make_error)()) {
+  const std::lock_guard lock(starting_);
   queue_->post([this, make_error] {
     while (!running_.empty()) fail(running_.begin()->first, make_error());
   });
