@@ -18,7 +18,7 @@ find_package(fmt CONFIG REQUIRED)
 find_package(spdlog CONFIG REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)
 
-foreach(folder base ops checkpoint text grammar cache backend/cpu backend/gpu cluster sched model engine hub loadgen server compare plan)
+foreach(folder base ops checkpoint text grammar cache store backend/cpu backend/gpu cluster sched model engine hub loadgen server compare plan)
   add_subdirectory(src/${folder})
 endforeach()
 add_subdirectory(apps/moat)

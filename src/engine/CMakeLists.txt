@@ -1,1 +1,1 @@
-moat_library(engine moat_model moat_sched)
+moat_library(engine moat_model moat_sched moat_store)

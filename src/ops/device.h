@@ -9,6 +9,8 @@
 
 namespace moat {
 
+class CopyStream;
+
 // Owned memory on a device or on its host, aligned to 256 bytes and not initialised.
 class Buffer {
  public:
@@ -71,6 +73,9 @@ class Device {
   // Both throw an InputError, naming the size, when memory is short.
   virtual Buffer allocate(int64_t bytes) = 0;
   virtual Buffer allocate_host(int64_t bytes) = 0;
+  // Makes the caller's own memory as fast to copy as that of allocate_host, while the result lives. If the system
+  // refuses, the result is empty and copies are slower. No copy may span two pinned ranges. Any thread may call it.
+  virtual Buffer pin(std::span<std::byte> memory) = 0;
 
   // `source` may be any host memory, and is free again on return. Waits only when much is already queued.
   virtual void upload(void* target, std::span<const std::byte> source) = 0;
@@ -79,7 +84,11 @@ class Device {
   virtual void fill(void* target, int64_t bytes, std::byte value) = 0;
 
   virtual std::unique_ptr<Event> make_event() = 0;
+  // Later work waits for the event's last recording, on a copy stream. The host does not wait.
+  virtual void wait_for(const Event& event) = 0;
   virtual void synchronize() = 0;
+
+  virtual std::unique_ptr<CopyStream> make_copy_stream() = 0;
 
   // Records the ops that `work` issues, without running them. Null on a device that gains nothing from graphs.
   virtual std::unique_ptr<Graph> capture(const std::function<void()>& work) = 0;

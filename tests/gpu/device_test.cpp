@@ -7,6 +7,7 @@
 
 #include "backend/gpu/backend.h"
 #include "base/error.h"
+#include "ops/copy_stream.h"
 
 namespace moat {
 namespace {
@@ -45,6 +46,34 @@ class GpuDevice : public testing::Test {
  private:
   Backend backend_;
 };
+
+TEST_F(GpuDevice, ACopyStreamWaitsForEventsAndGathersRows) {
+  constexpr int32_t kRows = 5;
+  constexpr int32_t kRowBytes = 4096;
+  const Buffer memory = device().allocate(int64_t{2} * kRows * kRowBytes);
+  device().fill(memory.data(), memory.bytes(), std::byte{1});
+  ops().fake_collective({.seconds = 0.1});
+  for (int32_t row = 0; row < 2 * kRows; ++row) {
+    device().fill(memory.data() + int64_t{row} * kRowBytes, kRowBytes, static_cast<std::byte>(10 + row));
+  }
+  const std::unique_ptr<Event> filled = device().make_event();
+  filled->record();
+
+  std::vector<std::byte> host(size_t{kRows} * kRowBytes);
+  const Buffer pinned = device().pin(host);
+  EXPECT_EQ(pinned.data(), host.data());
+  const std::unique_ptr<CopyStream> copies = device().make_copy_stream();
+  copies->wait_for(*filled);
+  copies->copy(dense_matrix(host.data(), kRows, kRowBytes),
+               dense_matrix(memory.data(), 2 * kRows, kRowBytes).every_nth_row(1, 2));
+  copies->copy(memory.data(), host.data(), std::ssize(host));
+  const std::unique_ptr<Event> copied = copies->make_event();
+  copied->record();
+  device().wait_for(*copied);
+
+  const std::vector<uint8_t> values = read<uint8_t>(memory);
+  for (int32_t i = 0; i < kRows * kRowBytes; ++i) ASSERT_EQ(values[i], 11 + i / kRowBytes * 2) << i;
+}
 
 TEST_F(GpuDevice, UploadsOutlastTheirSourcesWhileTheStreamIsBusy) {
   constexpr int kPieces = 40;

@@ -11,7 +11,7 @@ ROWS = [
     ["server", "plan", "compare"],
     ["engine", "hub", "loadgen"],
     ["sched", "model"],
-    ["cache", "grammar", "cluster", "backend/cpu", "backend/gpu"],
+    ["cache", "store", "grammar", "cluster", "backend/cpu", "backend/gpu"],
     ["ops", "checkpoint", "text"],
     ["base"],
 ]

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/units.h"
+#include "ops/copy_stream.h"
 #include "ops/reference/host_limits.h"
 
 namespace moat {
@@ -27,6 +28,19 @@ class HostEvent final : public Event {
 
  private:
   std::chrono::steady_clock::time_point time_;
+};
+
+class HostCopyStream final : public CopyStream {
+ public:
+  void copy(void* target, const void* source, int64_t bytes) override {
+    std::copy_n(static_cast<const std::byte*>(source), bytes, static_cast<std::byte*>(target));
+  }
+  void copy(Matrix<std::byte> target, Matrix<const std::byte> source) override {
+    for (int32_t row = 0; row < source.rows; ++row) copy(target.row(row), source.row(row), source.cols);
+  }
+  std::unique_ptr<Event> make_event() override { return std::make_unique<HostEvent>(); }
+  void wait_for(const Event& /*event*/) override {}
+  void synchronize() override {}
 };
 
 Buffer from_heap(int64_t bytes) {
@@ -68,6 +82,10 @@ Buffer HostDevice::allocate(int64_t bytes) {
   return buffer;
 }
 
+Buffer HostDevice::pin(std::span<std::byte> memory) {
+  return {memory.data(), std::ssize(memory), [](std::byte* /*data*/, int64_t /*bytes*/) {}};
+}
+
 void HostDevice::upload(void* target, std::span<const std::byte> source) {
   std::ranges::copy(source, static_cast<std::byte*>(target));
 }
@@ -81,5 +99,7 @@ void HostDevice::fill(void* target, int64_t bytes, std::byte value) {
 }
 
 std::unique_ptr<Event> HostDevice::make_event() { return std::make_unique<HostEvent>(); }
+
+std::unique_ptr<CopyStream> HostDevice::make_copy_stream() { return std::make_unique<HostCopyStream>(); }
 
 }  // namespace moat

@@ -16,11 +16,14 @@ class HostDevice : public Device {
   DeviceInfo info() const override;
   Buffer allocate(int64_t bytes) override;
   Buffer allocate_host(int64_t bytes) override { return allocate(bytes); }
+  Buffer pin(std::span<std::byte> memory) override;
   void upload(void* target, std::span<const std::byte> source) override;
   void download(std::span<std::byte> target, const void* source) override;
   void fill(void* target, int64_t bytes, std::byte value) override;
   std::unique_ptr<Event> make_event() override;
+  void wait_for(const Event& /*event*/) override {}
   void synchronize() override {}
+  std::unique_ptr<CopyStream> make_copy_stream() override;
   std::unique_ptr<Graph> capture(const std::function<void()>& /*work*/) override { return nullptr; }
 
  private:

@@ -1,11 +1,14 @@
 #include "backend/gpu/runtime/gpu_device.h"
 
+#include <algorithm>
 #include <chrono>
 #include <cstring>
+#include <limits>
 
 #include "backend/gpu/runtime/check.h"
 #include "backend/gpu/runtime/vendor.h"
 #include "base/units.h"
+#include "ops/copy_stream.h"
 
 namespace moat::gpu {
 namespace {
@@ -58,9 +61,50 @@ class GpuEvent final : public Event {
     return 1e-3 * milliseconds;
   }
 
+  void hold_up(const Gpu& waiter) const {
+    check_cuda(cudaStreamWaitEvent(select_stream(waiter), event_.get(), 0), "wait for another stream");
+  }
+
  private:
   Gpu gpu_;
   OwnedEvent event_;
+};
+
+class GpuCopyStream final : public CopyStream {
+ public:
+  explicit GpuCopyStream(int32_t index)
+      : stream_(make_stream(index)), gpu_{.index = index, .stream = stream_.get()}, idle_(gpu_) {}
+  GpuCopyStream(const GpuCopyStream&) = delete;
+  GpuCopyStream& operator=(const GpuCopyStream&) = delete;
+  ~GpuCopyStream() override { static_cast<void>(cudaStreamSynchronize(stream_.get())); }
+
+  void copy(void* target, const void* source, int64_t bytes) override {
+    check_cuda(cudaMemcpyAsync(target, source, bytes, cudaMemcpyDefault, select_stream(gpu_)), "copy memory");
+  }
+
+  void copy(Matrix<std::byte> target, Matrix<const std::byte> source) override {
+    if (source.rows == 1 || std::max(target.stride, source.stride) > kMaxPitchBytes) {
+      for (int32_t row = 0; row < source.rows; ++row) copy(target.row(row), source.row(row), source.cols);
+      return;
+    }
+    check_cuda(cudaMemcpy2DAsync(target.data, target.stride, source.data, source.stride, source.cols, source.rows,
+                                 cudaMemcpyDefault, select_stream(gpu_)),
+               "copy memory");
+  }
+
+  std::unique_ptr<Event> make_event() override { return std::make_unique<GpuEvent>(gpu_); }
+  void wait_for(const Event& event) override { dynamic_cast<const GpuEvent&>(event).hold_up(gpu_); }
+  void synchronize() override {
+    idle_.record();
+    idle_.wait();
+  }
+
+ private:
+  static constexpr int64_t kMaxPitchBytes = std::numeric_limits<int32_t>::max();
+
+  OwnedStream stream_;
+  Gpu gpu_;
+  GpuEvent idle_;
 };
 
 class GpuGraph final : public Graph {
@@ -129,6 +173,16 @@ Buffer GpuDevice::allocate_host(int64_t bytes) {
           [](std::byte* memory, int64_t /*bytes*/) { static_cast<void>(cudaFreeHost(memory)); }};
 }
 
+Buffer GpuDevice::pin(std::span<std::byte> memory) {
+  select_gpu(gpu_.index);
+  if (cudaHostRegister(memory.data(), memory.size(), cudaHostRegisterDefault) != cudaSuccess) {
+    static_cast<void>(cudaGetLastError());
+    return {};
+  }
+  return {memory.data(), std::ssize(memory),
+          [](std::byte* data, int64_t /*bytes*/) { static_cast<void>(cudaHostUnregister(data)); }};
+}
+
 void GpuDevice::upload(void* target, std::span<const std::byte> source) {
   ensure(!is_capturing_, "An upload cannot be part of a graph");
   for (size_t done = 0; done < source.size();) {
@@ -151,6 +205,10 @@ void GpuDevice::fill(void* target, int64_t bytes, std::byte value) {
 }
 
 std::unique_ptr<Event> GpuDevice::make_event() { return std::make_unique<GpuEvent>(gpu_); }
+
+void GpuDevice::wait_for(const Event& event) { dynamic_cast<const GpuEvent&>(event).hold_up(gpu_); }
+
+std::unique_ptr<CopyStream> GpuDevice::make_copy_stream() { return std::make_unique<GpuCopyStream>(gpu_.index); }
 
 void GpuDevice::synchronize() {
   idle_->record();
