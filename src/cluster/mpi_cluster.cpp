@@ -43,9 +43,12 @@ void MpiCluster::use_device(const std::string& gpu_id, std::unique_ptr<Transport
             roster_.describe(ids[0].empty() ? 0 : other), roster_.describe(ids[0].empty() ? other : 0));
   }
   ranks_on_device_ = transport ? static_cast<int32_t>(std::ranges::count(ids, own)) : local_shard().count;
-  watchdog_->set_step_seconds(stall_seconds_ * (transport ? 1 : kCpuStepAllowance));
+  watchdog_->set_step_seconds(stall_seconds_);
+  if (!transport) allow_slow_steps();
   transport_ = std::move(transport);
 }
+
+void MpiCluster::allow_slow_steps() { watchdog_->set_step_seconds(stall_seconds_ * kCpuStepAllowance); }
 
 void MpiCluster::send(int32_t to, Message message) { mailbox_.send(to, kEngineTag, std::move(message)); }
 

@@ -22,6 +22,8 @@ class MpiCluster final : public Cluster {
   int32_t rank() const override { return mailbox_.rank(); }
   int32_t size() const override { return mailbox_.size(); }
   int32_t ranks_on_device() const override { return ranks_on_device_; }
+  int32_t ranks_on_host() const override { return local_shard().count; }
+  void allow_slow_steps() override;
 
   void send(int32_t to, Message message) override;
   std::optional<Message> try_receive(int32_t from) override;

@@ -61,6 +61,7 @@ ExpertsShape experts_shape(const KimiConfig& model, int32_t ranks, int32_t rows,
 void add_experts(const KimiConfig& model, int32_t ranks, std::vector<Case>& cases) {
   const KimiConfig::Moe& moe = model.moe;
   cases.insert(cases.end(), {route_case({kSequences, moe.experts, moe.chosen, moe.renormalizes}),
+                             mix_rows_case(kSequences, moe.chosen, whole_expert_shape(model).width),
                              experts_case(experts_shape(model, ranks, 1, moe.chosen, moe.chosen)),
                              experts_case(experts_shape(model, ranks, kPrefillRows, 2, 1))});
 }

@@ -31,6 +31,8 @@ class Cluster {
   virtual int32_t size() const = 0;
   // How many ranks draw on this rank's device memory, itself included.
   virtual int32_t ranks_on_device() const = 0;
+  // Likewise for its host's memory.
+  virtual int32_t ranks_on_host() const = 0;
 
   // Between hosts' memories, in order for each pair of ranks. Sending never waits for the receiver.
   virtual void send(int32_t to, Message message) = 0;
@@ -46,6 +48,8 @@ class Cluster {
 
   // Call as each step is queued and as it ends: a rank whose oldest step takes too long has stalled.
   virtual void note_steps(int64_t queued, int64_t ended) = 0;
+  // Gives steps as long as a CPU's get, whatever the device.
+  virtual void allow_slow_steps() = 0;
   // Throws if a rank has failed. For a loop that waits on something else.
   virtual void check() = 0;
 };

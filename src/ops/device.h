@@ -92,6 +92,9 @@ class Device {
 
   // Records the ops that `work` issues, without running them. Null on a device that gains nothing from graphs.
   virtual std::unique_ptr<Graph> capture(const std::function<void()>& work) = 0;
+  // Runs `work` now. In a recording it cuts the graph instead, and each replay runs it between the two segments, on the
+  // caller's thread. So `work` may wait for the stream, and issue other ops each time.
+  virtual void call_host(std::function<void()> work) = 0;
 };
 
 }  // namespace moat

@@ -60,4 +60,13 @@ struct ExpertsArgs {
   Matrix<Bf16> out;
 };
 
+// out[i] = sum over j, in order, of weights[i, j] * table[ids[i, j]]. Ids of kNone add nothing. It joins the outputs of
+// experts that ran apart.
+struct MixRowsArgs {
+  Matrix<const Bf16> table;
+  Matrix<const int32_t> ids;
+  Matrix<const float> weights;
+  Matrix<Bf16> out;
+};
+
 }  // namespace moat

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <span>
 #include <string_view>
@@ -42,6 +43,7 @@ class Ops {
   virtual void route(const RouteArgs& args) = 0;
   virtual void pack_experts(const PackExpertsArgs& args) = 0;
   virtual void experts(const ExpertsArgs& args) = 0;
+  virtual void mix_rows(const MixRowsArgs& args) = 0;
 
   virtual void kda_step(const KdaArgs& args) = 0;
   virtual void kda_prefill(const KdaArgs& args) = 0;
@@ -101,6 +103,9 @@ class Ops {
 struct Backend {
   std::unique_ptr<Device> device;
   std::unique_ptr<Ops> ops;  // may refer to the device, so it is destroyed first
+  // Makes a CPU back end with a share of this rank's threads, for experts that are held in RAM. Its threads may run
+  // wherever the calling one may.
+  std::function<Backend(double thread_share)> make_host;
 };
 
 }  // namespace moat

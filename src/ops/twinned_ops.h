@@ -33,6 +33,7 @@ class TwinnedOps : public Ops {
   void route(const RouteArgs& args) override { call("route", &Ops::route, args); }
   void pack_experts(const PackExpertsArgs& args) override { call("pack_experts", &Ops::pack_experts, args); }
   void experts(const ExpertsArgs& args) override { call("experts", &Ops::experts, args); }
+  void mix_rows(const MixRowsArgs& args) override { call("mix_rows", &Ops::mix_rows, args); }
   void kda_step(const KdaArgs& args) override { call("kda_step", &Ops::kda_step, args); }
   void kda_prefill(const KdaArgs& args) override { call("kda_prefill", &Ops::kda_prefill, args); }
   void mla_store(const MlaStoreArgs& args) override { call("mla_store", &Ops::mla_store, args); }

@@ -122,6 +122,8 @@ class ThreadCluster final : public Cluster {
   int32_t rank() const override { return rank_; }
   int32_t size() const override { return size_; }
   int32_t ranks_on_device() const override { return 1; }
+  int32_t ranks_on_host() const override { return size(); }
+  void allow_slow_steps() override {}
   void send(int32_t to, Message message) override { mail_->post({0, rank_, to}, message); }
   std::optional<Message> try_receive(int32_t from) override { return mail_->try_take({0, from, rank_}); }
   Message receive(int32_t from) override { return mail_->take({0, from, rank_}); }

@@ -17,6 +17,8 @@ std::vector<Case> experts_cases(Scale scale) {
         route_case({2, kMaxExperts, kMaxChosenExperts}),
         route_non_finite_case(896, 16),
         route_non_finite_case(8, 2),
+        mix_rows_case(1, 1, 8),
+        mix_rows_case(3, 16, 1056),
         experts_case({1, 4, 2, {kMxfp4, 32, 32}}),
         experts_case({1, 8, 4, {kMxfp4, 128, 64}}),
         experts_case({.rows = 5, .experts = 6, .chosen = 3, .expert = {kMxfp4, 96, 160}, .padding_rows = 2}),

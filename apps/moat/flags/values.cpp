@@ -35,6 +35,23 @@ int64_t FlagValue::count(int64_t max) const {
   return integer(1, max);
 }
 
+int64_t FlagValue::bytes() const {
+  constexpr double kMostBytes = 1e18;
+  constexpr std::pair<std::string_view, double> kUnits[] = {{"KiB", kKiB},        {"MiB", kMiB}, {"GiB", kGiB},
+                                                            {"TiB", kKiB * kGiB}, {"KB", 1e3},   {"MB", 1e6},
+                                                            {"GB", 1e9},          {"TB", 1e12},  {"B", 1}};
+  if (text_ == "0") return 0;
+  const size_t unit_start = text_.find_last_not_of("KMGTIBkmgtib") + 1;
+  const auto value = parse_whole<double>(std::string_view(text_).substr(0, unit_start));
+  const FlagValue unit(flag_, text_.substr(unit_start));
+  for (const auto& [name, scale] : kUnits) {
+    if (value && unit.is(name) && *value >= 0 && *value * scale <= kMostBytes) {
+      return static_cast<int64_t>(*value * scale);
+    }
+  }
+  expect("a size with a unit, as in 2MiB or 40GiB");
+}
+
 double FlagValue::number(double min, double max) const {
   const auto value = parse_whole<double>(text_);
   if (!value || !(*value >= min && *value <= max)) expect(fmt::format("a number from {} to {}", min, max));

@@ -20,6 +20,8 @@ class FlagValue {
   // A positive integer. As in vLLM, k and m multiply by powers of 1000, and K and M by powers of 1024.
   int64_t count(int64_t max) const;
   int32_t count() const { return static_cast<int32_t>(count(INT32_MAX)); }
+  // A size with its unit, as in 2MiB, 1.5TiB or 40GB. Only 0 needs none.
+  int64_t bytes() const;
   double number(double min, double max) const;
   bool boolean() const;
   std::vector<FlagValue> split_at_commas() const;

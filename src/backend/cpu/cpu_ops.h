@@ -25,6 +25,7 @@ class CpuOps final : public Ops {
   void route(const RouteArgs& args) override;
   void pack_experts(const PackExpertsArgs& args) override;
   void experts(const ExpertsArgs& args) override;
+  void mix_rows(const MixRowsArgs& args) override;
 
   void kda_step(const KdaArgs& args) override;
   void kda_prefill(const KdaArgs& args) override;

@@ -31,6 +31,25 @@ void CpuOps::residual(const ResidualArgs& args) {
                  [&](int32_t row) { kernels_.residual_row(args, row); });
 }
 
+void CpuOps::mix_rows(const MixRowsArgs& args) {
+  note("mix_rows");
+  constexpr int32_t kPart = 1024;
+  const int32_t parts = ceil_div(args.out.cols, kPart);
+  const Work work{.bytes = 2.0 * args.out.rows * args.ids.cols * args.out.cols};
+  pool_.for_each(args.out.rows * parts, work, [&](int32_t task) {
+    const int32_t row = task / parts;
+    const int32_t first = task % parts * kPart;
+    const int32_t count = std::min(kPart, args.out.cols - first);
+    alignas(64) float sums[kPart];
+    std::fill_n(sums, count, 0.0F);
+    for (int32_t i = 0; i < args.ids.cols; ++i) {
+      const int32_t id = args.ids.at(row, i);
+      if (id != kNone) kernels_.add_scaled(args.weights.at(row, i), &args.table.at(id, first), count, sums);
+    }
+    kernels_.narrow(sums, count, &args.out.at(row, first));
+  });
+}
+
 void CpuOps::fill_random(const FillRandomArgs& args) {
   constexpr int64_t kPart = 1 << 16;
   pool_.for_each(static_cast<int32_t>(ceil_div(args.count, kPart)), {.flops = 200.0 * static_cast<double>(args.count)},

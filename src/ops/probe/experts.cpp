@@ -149,4 +149,22 @@ Case experts_case(const ExpertsShape& shape) {
           .set_up = set_up};
 }
 
+Case mix_rows_case(int32_t rows, int32_t chosen, int32_t width) {
+  const auto set_up = [=](Fixture& fixture) -> Run {
+    std::vector<int32_t> ids = fixture.permutation(rows * chosen);
+    std::vector<float> weights;
+    for (int32_t& id : ids) {
+      if (id % 5 == 1) id = kNone;
+      weights.push_back(id == kNone ? kNan : fixture.uniform());
+    }
+    const MixRowsArgs args{fixture.input(rows * chosen, width), fixture.upload_matrix(ids, chosen),
+                           fixture.upload_matrix(weights, chosen),
+                           fixture.output("out", rows, width, bf16_tolerance())};
+    return [args](Ops& ops) { ops.mix_rows(args); };
+  };
+  return {.name = fmt::format("mix_rows/{}x{}_{}", rows, chosen, width),
+          .bytes = 2.0 * rows * (chosen + 1) * width,
+          .set_up = set_up};
+}
+
 }  // namespace moat::probe

@@ -31,4 +31,7 @@ struct ExpertsShape {
 // Packs the experts while it sets up.
 Case experts_case(const ExpertsShape& shape);
 
+// Some ids are kNone, and their weights NaN.
+Case mix_rows_case(int32_t rows, int32_t chosen, int32_t width);
+
 }  // namespace moat::probe

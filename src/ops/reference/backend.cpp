@@ -16,6 +16,7 @@ class ReferenceOps final : public Ops {
   void route(const RouteArgs& args) override { reference::route(args); }
   void pack_experts(const PackExpertsArgs& args) override { reference::pack_experts(args); }
   void experts(const ExpertsArgs& args) override { reference::experts(args); }
+  void mix_rows(const MixRowsArgs& args) override { reference::mix_rows(args); }
   void kda_step(const KdaArgs& args) override { reference::kda_step(args); }
   void kda_prefill(const KdaArgs& args) override { reference::kda_prefill(args); }
   void mla_store(const MlaStoreArgs& args) override { reference::mla_store(args); }

@@ -86,4 +86,15 @@ void experts(const ExpertsArgs& args) {
   }
 }
 
+void mix_rows(const MixRowsArgs& args) {
+  for (int32_t row = 0; row < args.out.rows; ++row) {
+    Vector sum(args.out.cols);
+    for (int32_t i = 0; i < args.ids.cols; ++i) {
+      const int32_t id = args.ids.at(row, i);
+      if (id != kNone) add_scaled(args.weights.at(row, i), widen(args.table.row(id), args.out.cols), sum);
+    }
+    store(sum, args.out.row(row));
+  }
+}
+
 }  // namespace moat::reference

@@ -25,6 +25,7 @@ class HostDevice : public Device {
   void synchronize() override {}
   std::unique_ptr<CopyStream> make_copy_stream() override;
   std::unique_ptr<Graph> capture(const std::function<void()>& /*work*/) override { return nullptr; }
+  void call_host(std::function<void()> work) override { work(); }
 
  private:
   DeviceInfo info_;

@@ -15,6 +15,7 @@ void residual(const ResidualArgs& args);
 void route(const RouteArgs& args);
 void pack_experts(const PackExpertsArgs& args);
 void experts(const ExpertsArgs& args);
+void mix_rows(const MixRowsArgs& args);
 
 void kda_step(const KdaArgs& args);
 void kda_prefill(const KdaArgs& args);

@@ -25,6 +25,22 @@ __global__ void gather_rows_kernel(GatherRowsArgs args) {
   store16(&args.out.at(blockIdx.x, column), is_held ? load16(&args.table.at(index, column)) : uint4{});
 }
 
+__global__ void mix_rows_kernel(MixRowsArgs args) {
+  begin_kernel();
+  const int column = own_column();
+  if (column >= args.out.cols) return;
+  Float8 sums{};
+#pragma unroll 4
+  for (int choice = 0; choice < args.ids.cols; ++choice) {
+    const int32_t id = args.ids.at(blockIdx.x, choice);
+    const float weight = id != kNone ? args.weights.at(blockIdx.x, choice) : 0;
+    const Float8 values = id != kNone ? load_float8(&args.table.at(id, column)) : Float8{};
+#pragma unroll
+    for (int i = 0; i < kVectorValues; ++i) sums[i] = fmaf(weight, values[i], sums[i]);
+  }
+  store_float8(&args.out.at(blockIdx.x, column), sums);
+}
+
 __global__ void glu_kernel(GluArgs args) {
   begin_kernel();
   const int column = own_column();
@@ -68,6 +84,11 @@ __global__ void rms_norm_kernel(RmsNormArgs args) {
 void PortableOps::gather_rows(const GatherRowsArgs& args) {
   note_kernel("gather_rows", "portable");
   launch(gpu(), gather_rows_kernel, thread_per_vector(args.out), args);
+}
+
+void PortableOps::mix_rows(const MixRowsArgs& args) {
+  note_kernel("mix_rows", "portable");
+  launch(gpu(), mix_rows_kernel, thread_per_vector(args.out), args);
 }
 
 void PortableOps::glu(const GluArgs& args) {

@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "backend/gpu/runtime/check.h"
+#include "backend/gpu/runtime/graph_recorder.h"
 #include "backend/gpu/runtime/vendor.h"
 #include "base/units.h"
 #include "ops/copy_stream.h"
@@ -107,23 +108,6 @@ class GpuCopyStream final : public CopyStream {
   GpuEvent idle_;
 };
 
-class GpuGraph final : public Graph {
- public:
-  GpuGraph(const Gpu& gpu, cudaGraph_t recording) : gpu_(gpu) {
-    cudaGraphExec_t graph = nullptr;
-    check_cuda(cudaGraphInstantiate(&graph, recording), "build a graph");
-    graph_.reset(graph);
-    // Otherwise the first replay would pay for this.
-    check_cuda(cudaGraphUpload(graph, select_stream(gpu)), "upload a graph");
-  }
-
-  void replay() override { check_cuda(cudaGraphLaunch(graph_.get(), select_stream(gpu_)), "replay a graph"); }
-
- private:
-  Gpu gpu_;
-  OwnedGraphExec graph_;
-};
-
 // A failed call is also kept as the thread's last error, where a library would later find it.
 bool is_out_of_memory(cudaError_t status) {
   if (status != cudaErrorMemoryAllocation) check_cuda(status, "allocate memory");
@@ -184,7 +168,7 @@ Buffer GpuDevice::pin(std::span<std::byte> memory) {
 }
 
 void GpuDevice::upload(void* target, std::span<const std::byte> source) {
-  ensure(!is_capturing_, "An upload cannot be part of a graph");
+  ensure(recorder_ == nullptr, "An upload cannot be part of a graph");
   for (size_t done = 0; done < source.size();) {
     const std::span<std::byte> room = uploads_.take(static_cast<int64_t>(source.size() - done));
     std::memcpy(room.data(), &source[done], room.size());
@@ -216,22 +200,20 @@ void GpuDevice::synchronize() {
 }
 
 std::unique_ptr<Graph> GpuDevice::capture(const std::function<void()>& work) {
-  // Relaxed, so that a library may set itself up on its first call.
-  check_cuda(cudaStreamBeginCapture(select_stream(gpu_), cudaStreamCaptureModeRelaxed), "start recording a graph");
-  is_capturing_ = true;
-  std::exception_ptr failure;
+  GraphRecorder recorder(gpu_);
+  recorder_ = &recorder;
   try {
     work();
   } catch (...) {
-    failure = std::current_exception();
+    recorder_ = nullptr;
+    throw;
   }
-  is_capturing_ = false;
-  cudaGraph_t recording = nullptr;
-  const cudaError_t status = cudaStreamEndCapture(stream_.get(), &recording);
-  const OwnedGraph owner(recording);
-  if (failure) std::rethrow_exception(failure);
-  check_cuda(status, "record a graph");
-  return std::make_unique<GpuGraph>(gpu_, recording);
+  recorder_ = nullptr;
+  return recorder.finish();
+}
+
+void GpuDevice::call_host(std::function<void()> work) {
+  recorder_ == nullptr ? work() : recorder_->cut(std::move(work));
 }
 
 }  // namespace moat::gpu

@@ -8,6 +8,8 @@
 
 namespace moat::gpu {
 
+class GraphRecorder;
+
 class GpuDevice final : public Device {
  public:
   explicit GpuDevice(int32_t index);
@@ -29,6 +31,7 @@ class GpuDevice final : public Device {
   void synchronize() override;
   std::unique_ptr<CopyStream> make_copy_stream() override;
   std::unique_ptr<Graph> capture(const std::function<void()>& work) override;
+  void call_host(std::function<void()> work) override;
 
  private:
   OwnedStream stream_;
@@ -36,7 +39,7 @@ class GpuDevice final : public Device {
   DeviceInfo model_{.backend = std::string(kGpuBackend), .is_gpu = true};
   UploadRing uploads_;
   std::unique_ptr<Event> idle_;
-  bool is_capturing_ = false;
+  GraphRecorder* recorder_ = nullptr;  // within capture()
 };
 
 }  // namespace moat::gpu
