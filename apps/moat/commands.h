@@ -10,4 +10,7 @@ int serve(const CommandLine& line, MpiCluster* cluster);
 int run(const CommandLine& line, MpiCluster* cluster);
 int doctor(const CommandLine& line, MpiCluster* cluster);
 
+// Runs alone, at the shapes of one rank.
+int tune(const CommandLine& line);
+
 }  // namespace moat

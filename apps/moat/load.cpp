@@ -7,13 +7,14 @@
 #include "engine/start.h"
 #include "locate.h"
 #include "ops/reference/host_limits.h"
+#include "tuning.h"
 
 namespace moat {
 namespace {
 
 // Nothing if there is no usable GPU, with the reason in `why_not`.
 std::optional<Backend> try_gpu([[maybe_unused]] const CommandLine& line, [[maybe_unused]] MpiCluster* cluster,
-                               std::string& why_not) {
+                               [[maybe_unused]] const std::shared_ptr<KernelTable>& table, std::string& why_not) {
 #ifdef MOAT_HAS_GPU
   // A launcher may show a rank every GPU of its host, or only its own.
   const int32_t index = cluster == nullptr ? 0 : cluster->local_shard().rank % std::max(count_gpus(), 1);
@@ -32,7 +33,7 @@ std::optional<Backend> try_gpu([[maybe_unused]] const CommandLine& line, [[maybe
   return make_twinned_gpu_backend(kernels == KernelChoice::kBest  ? GpuKernels::kBest
                                   : kernels == KernelChoice::kMma ? GpuKernels::kMma
                                                                   : GpuKernels::kPortable,
-                                  index);
+                                  index, table);
 #else
   why_not = "this build has no GPU back end; for a GPU, install the CUDA toolkit or ROCm and build again";
   return std::nullopt;
@@ -46,7 +47,7 @@ Backend make_cpu_rank(int32_t threads, MpiCluster& cluster) {
 
 }  // namespace
 
-Backend make_backend(const CommandLine& line, MpiCluster* cluster) {
+Backend make_backend(const CommandLine& line, MpiCluster* cluster, const std::shared_ptr<KernelTable>& table) {
   const DeviceOptions& options = line.device;
   require(options.device != DeviceChoice::kHip || kGpuBackend == "hip",
           "cannot use --device hip: this build has no HIP back end; build with -DMOAT_HIP=ON, as docs/amd.md says");
@@ -54,7 +55,8 @@ Backend make_backend(const CommandLine& line, MpiCluster* cluster) {
           "cannot use --device cuda: this build has no CUDA back end; install the CUDA toolkit and build again");
   if (options.device != DeviceChoice::kCpu) {
     std::string why_not;
-    if (auto backend = try_gpu(line, cluster, why_not)) {
+    if (auto backend = try_gpu(line, cluster, table, why_not)) {
+      if (options.kernels != KernelChoice::kPortable) *table = load_tuning(line, *backend->device, cluster);
       if (options.threads != 0) log::warning("Ignoring --threads, which applies only to --device cpu");
       return std::move(*backend);
     }
@@ -62,6 +64,7 @@ Backend make_backend(const CommandLine& line, MpiCluster* cluster) {
     log::info("Using the CPU: {}", why_not);
   }
   require(options.kernels == KernelChoice::kBest, "--kernels chooses among GPU kernels; leave it out on the CPU");
+  if (options.tuning_file) log::warning("Ignoring --tuning-file, which applies only to a GPU");
   return cluster == nullptr ? make_cpu_backend(options.threads) : make_cpu_rank(options.threads, *cluster);
 }
 

@@ -18,6 +18,8 @@ int dispatch(const CommandLine& line) {
       return run_on_ranks(line, run);
     case Command::kDoctor:
       return run_on_ranks(line, doctor);
+    case Command::kTune:
+      return tune(line);
     case Command::kTool:
       return line.tool();
     case Command::kPrint:

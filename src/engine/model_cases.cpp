@@ -25,6 +25,8 @@ constexpr std::array kProductRows = {12, 24, 48, 160, 400, 1600};
 // Long enough to be cut among blocks, with one row and with the widest verify step.
 constexpr int32_t kCutContext = 1100;
 constexpr std::array kSteppingRows = {1, 1 + kMaxProposals};
+constexpr std::array kTunedRows = {1,   2,   3,   4,   6,   8,   12,   16,   24,   32,   48,   64,  96,
+                                   128, 192, 256, 384, 512, 768, 1024, 1536, 2048, 3072, 4096, 8192};
 constexpr int32_t kLoadRows = 4096;
 constexpr int32_t kLoadUsers = 32;
 
@@ -191,6 +193,17 @@ std::vector<Case> heaviest_cases(const DenseConfig& model, int32_t ranks, CacheT
           gqa_attend_case(gqa_shape(model, ranks, uniform_batch(1, 0, kLoadRows)))};
 }
 
+std::vector<Case> tunable_cases(const KimiConfig& model, int32_t ranks) {
+  std::vector<Case> cases;
+  cases.reserve(kTunedRows.size());
+  for (const int32_t rows : kTunedRows) {
+    cases.push_back(experts_case(experts_shape(model, ranks, rows, model.moe.experts, model.moe.chosen)));
+  }
+  return cases;
+}
+
+std::vector<Case> tunable_cases(const DenseConfig& /*model*/, int32_t /*ranks*/) { return {}; }
+
 }  // namespace
 
 std::vector<Case> model_cases(const Deployment& deployment, CacheType cache_type) {
@@ -211,6 +224,11 @@ std::vector<Case> start_up_cases(const Deployment& deployment, CacheType cache_t
 std::vector<Case> load_cases(const Deployment& deployment, CacheType cache_type) {
   return deployment.model.visit(
       [&](const auto& model) { return heaviest_cases(model, deployment.placement.shard.count, cache_type); });
+}
+
+std::vector<Case> tuning_cases(const Deployment& deployment) {
+  return deployment.model.visit(
+      [&](const auto& model) { return tunable_cases(model, deployment.placement.shard.count); });
 }
 
 }  // namespace moat

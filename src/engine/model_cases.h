@@ -18,4 +18,7 @@ std::vector<probe::Case> start_up_cases(const Deployment& deployment, CacheType 
 // The ops that take most of the time, as large as they are under load, so that their speed means something.
 std::vector<probe::Case> load_cases(const Deployment& deployment, CacheType cache_type);
 
+// The ops that have a choice of kernels, at their whole shapes, for each count of rows that gets an entry in the table.
+std::vector<probe::Case> tuning_cases(const Deployment& deployment);
+
 }  // namespace moat

@@ -5,6 +5,7 @@
 #include "backend/gpu/gfx950/gfx950_ops.h"
 #include "backend/gpu/gfx950/lds.h"
 #include "emulator/machine/backend.h"
+#include "ops/candidates.h"
 #include "ops/probe/experts.h"
 #include "ops/probe/kda.h"
 #include "ops/probe/mla.h"
@@ -61,10 +62,16 @@ TEST(Gfx950, BlocksRenumberedByDieCoverTheOutput) {
 TEST(Gfx950, ExpertsTakeTheInnerWidthsOfEightAndSixteenRanks) {
   for (const int32_t inner : {384, 192}) {
     expect_right_on("mfma direct", mxfp4_case(17, 64, inner));
-    expect_right_on("mfma grouped", mxfp4_case(20, 64, inner));
+    expect_right_on("mfma grouped 64", mxfp4_case(20, 64, inner));
   }
   expect_right_on("mfma direct", mxfp4_case(1, 1856, 64));
-  expect_right_on("mfma grouped", mxfp4_case(150, 320, 64));
+  expect_right_on("mfma grouped 128", mxfp4_case(150, 320, 64));
+}
+
+TEST(Gfx950, EveryCandidateForExpertsIsRight) {
+  expect_every_candidate_right({mxfp4_case(1, 64, 64), mxfp4_case(75, 128, 64)}, [](auto table) {
+    return Backend{emulator::make_device(), std::make_unique<gpu::Gfx950Ops>(kGpu, table)};
+  });
 }
 
 TEST(Gfx950, AttentionTakesAnyNumberOfHeads) {

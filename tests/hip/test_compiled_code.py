@@ -35,7 +35,8 @@ INTENTS = {
     "tiled_linear_kernel<64": Intent(2, (MFMA, COPY), 8),
     "pack_experts_kernel": Intent(8),
     "direct_experts_kernel": Intent(3, (MFMA, FP4)),
-    "grouped_experts_kernel": Intent(2, (MFMA, FP4, COPY), 6),
+    "grouped_experts_kernel<64": Intent(3, (MFMA, FP4, COPY), 4),
+    "grouped_experts_kernel<128": Intent(2, (MFMA, FP4, COPY), 6),
     "mla_absorb_kernel": Intent(4, (MFMA, COPY, TRANSPOSE)),
     "mla_output_kernel": Intent(8, (MFMA,)),
     "mla_slice_kernel": Intent(2, (MFMA, COPY, TRANSPOSE)),
@@ -152,6 +153,6 @@ def test_every_intended_kernel_is_in_the_program(kernels):
     ],
 )
 def test_a_planted_fault_is_found(kernels, facts, edit, words):
-    kernel = next(kernel for kernel in kernels if kernel.name.startswith("grouped_experts_kernel"))
+    kernel = next(kernel for kernel in kernels if kernel.name.startswith("grouped_experts_kernel<128"))
     spoilt = replace(kernel, facts=kernel.facts | facts, code=[line.replace(*edit) for line in kernel.code])
     assert [fault for fault in faults(spoilt, intent_of(kernel)) if words in fault]

@@ -108,6 +108,7 @@ TEST(CommandLine, RunTakesItsPromptAfterTheModel) {
   EXPECT_EQ(parse("run m --prompt --a_b=c").run.prompt, "--a_b=c");
   EXPECT_EQ(parse("run m").run.prompt, std::nullopt);
   EXPECT_EQ(parse("doctor").command, Command::kDoctor);
+  EXPECT_EQ(parse("tune m --tp-size 8").command, Command::kTune);
 }
 
 TEST(CommandLine, ParallelismHasTheSpellingsOfOtherEngines) {

@@ -41,6 +41,12 @@ constexpr const char* kDoctorExamples = R"(Examples:
   moat doctor --tp-size 8                   # also times the collectives
   moat doctor --config moat.yaml            # checks a server's settings)";
 
+constexpr const char* kTuneExamples = R"(Examples:
+  moat tune moonshotai/Kimi-K3 --tp-size 8  # needs one GPU, and no weights
+  moat tune --config moat.yaml              # for a server's settings
+
+'moat serve' then finds the table by itself.)";
+
 constexpr const char* kExamples = R"(Examples:
   moat serve HuggingFaceTB/SmolLM2-135M-Instruct     # fetch a small public model, and serve it
   moat run k3-nano "What is 37 + 58?"                # the test model that comes with moat
@@ -195,6 +201,7 @@ CommandLine parse_command_line(const std::vector<std::string>& arguments) {
   Subcommand run(app, "run", "Answer one prompt, or chat, in the terminal", kRunExamples, "MODEL_AND_PROMPT", line);
   run.add("Reply", run_flags(line));
   Subcommand doctor(app, "doctor", "Name the device and its kernels, and check them", kDoctorExamples, "MODEL", line);
+  Subcommand tune(app, "tune", "Find this GPU's fastest kernels for a model", kTuneExamples, "MODEL", line);
 
   const std::vector<Tool> tools = {download_tool(), bench_tool(), plan_tool(), compare_tool()};
   std::deque<Subcommand> tool_commands;
@@ -221,14 +228,17 @@ CommandLine parse_command_line(const std::vector<std::string>& arguments) {
     return {.command = Command::kTool, .tool = [run = tool->run, words] { return run(words); }};
   }
 
-  line.command = serve.app().parsed() ? Command::kServe : run.app().parsed() ? Command::kRun : Command::kDoctor;
+  const auto [command, chosen] = serve.app().parsed()  ? std::pair(Command::kServe, &serve)
+                                 : run.app().parsed()  ? std::pair(Command::kRun, &run)
+                                 : tune.app().parsed() ? std::pair(Command::kTune, &tune)
+                                                       : std::pair(Command::kDoctor, &doctor);
+  line.command = command;
   if (line.command == Command::kRun) {
     line.log_level = log::Level::kWarning;
     line.engine.max_running = 1;
   }
-  Subcommand& chosen = serve.app().parsed() ? serve : run.app().parsed() ? run : doctor;
-  chosen.read_config(serve, line.warnings);
-  std::vector<std::string> words = chosen.apply();
+  chosen->read_config(serve, line.warnings);
+  std::vector<std::string> words = chosen->apply();
   for (std::string& word : app.remaining()) words.push_back(std::move(word));  // those after a late "--"
   assign_words(std::move(words), line);
   check_speculation(line);

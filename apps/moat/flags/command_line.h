@@ -13,7 +13,7 @@
 
 namespace moat {
 
-enum class Command { kPrint, kServe, kRun, kDoctor, kTool };
+enum class Command { kPrint, kServe, kRun, kDoctor, kTune, kTool };
 enum class DeviceChoice { kAuto, kCpu, kCuda, kHip };
 enum class KernelChoice { kBest, kMma, kPortable };
 
@@ -21,6 +21,7 @@ struct DeviceOptions {
   DeviceChoice device = DeviceChoice::kAuto;
   int32_t threads = 0;  // 0 for every core
   KernelChoice kernels = KernelChoice::kBest;
+  std::optional<std::filesystem::path> tuning_file;  // absent for the usual one, and empty for none
 };
 
 struct RankOptions {

@@ -52,6 +52,11 @@ std::vector<Flag> device_flags(CommandLine& line) {
          using enum KernelChoice;
          device.kernels = value.one_of<KernelChoice>({{"best", kBest}, {"mma", kMma}, {"portable", kPortable}});
        }},
+      {"--tuning-file", "FILE", "The table of kernels that 'moat tune' writes, or none; the GPU's own by default",
+       [&](const FlagValue& value) {
+         if (value.text().empty()) value.expect("a path, or none");
+         device.tuning_file = value.text() == "none" ? "" : value.text();
+       }},
       {"--require-fast-kernels", nullptr, "Refuse to start if a slower GPU kernel would have to stand in",
        [&](const FlagValue&) { line.engine.require_fast_kernels = true; }},
       {"--disable-cuda-graph", nullptr, "Launch each kernel of a decode step by itself",

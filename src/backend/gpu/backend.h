@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 
+#include "ops/kernel_table.h"
 #include "ops/ops.h"
 
 // The GPU back end. A build has CUDA's, HIP's or neither, and these functions exist only if MOAT_HAS_GPU is defined.
@@ -26,10 +27,11 @@ enum class GpuKernels {
 // The cause and its remedy, or nothing if the GPU is usable.
 std::optional<std::string> why_no_gpu(int32_t gpu_index = 0);
 
-// Throws an InputError if the GPU is not usable.
-Backend make_gpu_backend(GpuKernels kernels = GpuKernels::kBest, int32_t gpu_index = 0);
+// Throws an InputError if the GPU is not usable. The fast kernels consult `table` at each launch.
+Backend make_gpu_backend(GpuKernels kernels = GpuKernels::kBest, int32_t gpu_index = 0,
+                         std::shared_ptr<const KernelTable> table = std::make_shared<KernelTable>());
 
 // The same, with fast kernels paired with their portable twins in a TwinnedOps, so that the engine can check them.
-Backend make_twinned_gpu_backend(GpuKernels kernels, int32_t gpu_index = 0);
+Backend make_twinned_gpu_backend(GpuKernels kernels, int32_t gpu_index, std::shared_ptr<const KernelTable> table);
 
 }  // namespace moat

@@ -48,8 +48,12 @@ double seconds_per_call(Device& device, int copies, const std::function<void(int
   return seconds[kReplays / 2];
 }
 
+int copies_to_miss_the_cache(const Case& subject) {
+  return static_cast<int>(std::min(std::ceil(kRotatedBytes / std::max(subject.bytes, 1.0)), kMaxCopies));
+}
+
 double seconds_per_run(const Case& subject, Backend& backend) {
-  const int copies = static_cast<int>(std::min(std::ceil(kRotatedBytes / std::max(subject.bytes, 1.0)), kMaxCopies));
+  const int copies = copies_to_miss_the_cache(subject);
   Trial trial(subject, backend, copies);
   return seconds_per_call(*backend.device, copies, [&](int copy) { trial.run(copy); });
 }

@@ -8,8 +8,11 @@ namespace moat::probe {
 // Its argument goes round from 0 to copies - 1.
 double seconds_per_call(Device& device, int copies, const std::function<void(int copy)>& issue);
 
-// Goes round enough copies of the inputs to miss the L2 cache, unless they are as small as a few rows of activations,
-// which a model finds there too.
+// Enough copies of the inputs to miss the L2 cache, unless they are as small as a few rows of activations, which a
+// model finds there too.
+int copies_to_miss_the_cache(const Case& subject);
+
+// Goes round that many.
 double seconds_per_run(const Case& subject, Backend& backend);
 
 }  // namespace moat::probe

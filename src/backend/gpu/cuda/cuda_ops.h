@@ -2,6 +2,7 @@
 
 #include "backend/gpu/cuda/blas.h"
 #include "backend/gpu/portable/portable_ops.h"
+#include "ops/kernel_table.h"
 
 namespace moat::gpu {
 
@@ -15,8 +16,10 @@ inline constexpr bool kBuiltWithSm90 = false;
 // Tensor-core kernels, for sm_80 and later. Each member is defined beside its kernels.
 class CudaOps final : public PortableOps {
  public:
-  CudaOps(const Gpu& gpu, bool allow_sm90)
-      : PortableOps(gpu), use_sm90_(kBuiltWithSm90 && allow_sm90 && gpu.compute_capability == 90) {}
+  CudaOps(const Gpu& gpu, bool allow_sm90, std::shared_ptr<const KernelTable> table = std::make_shared<KernelTable>())
+      : PortableOps(gpu),
+        use_sm90_(kBuiltWithSm90 && allow_sm90 && gpu.compute_capability == 90),
+        table_(std::move(table)) {}
 
   void linear(const LinearArgs& args) override;
   void linears(std::span<const LinearArgs> products) override;
@@ -41,6 +44,7 @@ class CudaOps final : public PortableOps {
   bool try_streaming_linears(std::string_view op, std::span<const LinearArgs> products);
 
   bool use_sm90_;
+  std::shared_ptr<const KernelTable> table_;
   std::unique_ptr<Blas> blas_ = open_blas(gpu());
 };
 

@@ -1,19 +1,14 @@
 #pragma once
 
-#include "backend/gpu/gpu.h"
-#include "ops/experts.h"
+#include "backend/gpu/portable/expert_choice.h"
 
-// The ways to run experts packed as in expert_tiles.h. `scratch` has the size that experts_scratch_bytes gives.
+// The ways to run experts packed as in expert_tiles.h. Each function adds those of its kernels that can take `args`.
 namespace moat::gpu {
 
-// On average, rounded down.
-inline int rows_per_expert(const ExpertsArgs& args) { return args.ids.rows * args.ids.cols / args.expert_count; }
+// These read an expert once for each row that chose it, in two launches.
+void add_direct_experts(const Gpu& gpu, const ExpertsArgs& args, ExpertKernels& kernels);
 
-// Reads an expert once for each row that chose it, in two launches. Returns false, having done nothing, if the shape
-// needs more shared memory than the GPU has.
-bool try_direct_experts(const Gpu& gpu, const ExpertsArgs& args, std::byte* scratch);
-
-// Reads an expert once for a group of rows.
-void grouped_experts(const Gpu& gpu, const ExpertsArgs& args, std::byte* scratch);
+// These read an expert once for a group of rows.
+void add_grouped_experts(const ExpertsArgs& args, ExpertKernels& kernels);
 
 }  // namespace moat::gpu

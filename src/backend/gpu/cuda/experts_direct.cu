@@ -10,6 +10,7 @@
 namespace moat::gpu {
 namespace {
 
+constexpr int kMaxRows = 16;
 constexpr int kGateUpWarps = 8;
 
 // One warp's product of a run of tiles with one token, through shared memory of its own.
@@ -153,30 +154,47 @@ __global__ __launch_bounds__(kMaxChosenExperts* kWarpSize) void down_kernel(Expe
 }
 
 template <typename Tile>
-bool try_launch(const Gpu& gpu, const ExpertsArgs& args, std::byte* scratch) {
-  const StripLayout gate_up = gate_up_layout(args.shape);
-  const StripLayout down = down_layout(args.shape);
+int gate_up_shared_bytes(const ExpertsArgs& args) {
+  return kGateUpWarps * WarpStream<Tile>::shared_bytes(ceil_div(gate_up_layout(args.shape).strip_tiles, kGateUpWarps));
+}
+
+template <typename Tile>
+int down_shared_bytes(const ExpertsArgs& args) {
+  return args.ids.cols * WarpStream<Tile>::shared_bytes(down_layout(args.shape).strip_tiles);
+}
+
+template <typename Tile>
+void run(const Gpu& gpu, const ExpertsArgs& args, std::byte* scratch) {
   const int rows = args.ids.rows;
   const int chosen = args.ids.cols;
-  const int gate_up_bytes = kGateUpWarps * WarpStream<Tile>::shared_bytes(ceil_div(gate_up.strip_tiles, kGateUpWarps));
-  const int down_bytes = chosen * WarpStream<Tile>::shared_bytes(down.strip_tiles);
-  constexpr int kStaticBytes = kMaxChosenExperts * kStripRows * sizeof(float);
-  if (std::max(gate_up_bytes, down_bytes) + kStaticBytes > gpu.max_shared_bytes) return false;
-
   const Matrix<Bf16> activated = dense_matrix(reinterpret_cast<Bf16*>(scratch), rows * chosen, args.shape.inner);
   launch(gpu, gate_up_kernel<Tile>,
-         {.grid = {gate_up.strips, chosen, rows}, .block = {kGateUpWarps * kWarpSize}, .shared_bytes = gate_up_bytes},
+         {.grid = {gate_up_layout(args.shape).strips, chosen, rows},
+          .block = {kGateUpWarps * kWarpSize},
+          .shared_bytes = gate_up_shared_bytes<Tile>(args)},
          args, activated);
   launch(gpu, down_kernel<Tile>,
-         {.grid = {down.strips, rows}, .block = {chosen * kWarpSize}, .shared_bytes = down_bytes}, args, activated);
-  return true;
+         {.grid = {down_layout(args.shape).strips, rows},
+          .block = {chosen * kWarpSize},
+          .shared_bytes = down_shared_bytes<Tile>(args)},
+         args, activated);
+}
+
+template <typename Tile>
+void add_if_it_fits(const Gpu& gpu, const ExpertsArgs& args, ExpertKernels& kernels) {
+  constexpr int kStaticBytes = kMaxChosenExperts * kStripRows * sizeof(float);
+  if (std::max(gate_up_shared_bytes<Tile>(args), down_shared_bytes<Tile>(args)) + kStaticBytes <=
+      gpu.max_shared_bytes) {
+    kernels.push_back({"mma direct", run<Tile>});
+  }
 }
 
 }  // namespace
 
-bool try_direct_experts(const Gpu& gpu, const ExpertsArgs& args, std::byte* scratch) {
-  return args.shape.format == ExpertFormat::kBf16 ? try_launch<Bf16Tile>(gpu, args, scratch)
-                                                  : try_launch<Mxfp4Tile>(gpu, args, scratch);
+void add_direct_experts(const Gpu& gpu, const ExpertsArgs& args, ExpertKernels& kernels) {
+  if (args.ids.rows > kMaxRows) return;
+  if (args.shape.format == ExpertFormat::kBf16) return add_if_it_fits<Bf16Tile>(gpu, args, kernels);
+  add_if_it_fits<Mxfp4Tile>(gpu, args, kernels);
 }
 
 }  // namespace moat::gpu

@@ -176,20 +176,17 @@ void run(const Gpu& gpu, const ExpertsArgs& args, std::byte* scratch) {
 
 }  // namespace
 
-void grouped_experts(const Gpu& gpu, const ExpertsArgs& args, std::byte* scratch) {
-  const int rows = rows_per_expert(args);
+void add_grouped_experts(const ExpertsArgs& args, ExpertKernels& kernels) {
   if (args.shape.format == ExpertFormat::kBf16) {
-    if (rows < 8) return run<Tiling<Bf16Tile, 2, 4, 1, 4, 4>>(gpu, args, scratch);
-    return run<Tiling<Bf16Tile, 8, 8, 1, 4, 2>>(gpu, args, scratch);
+    kernels.insert(kernels.end(), {{"mma grouped 16", run<Tiling<Bf16Tile, 2, 4, 1, 4, 4>>},
+                                   {"mma grouped 64", run<Tiling<Bf16Tile, 8, 8, 1, 4, 2>>}});
+    return;
   }
-  // Every tile of tokens costs time even when it is empty, so the fewest serve until some experts need two groups.
-  // With few groups, small blocks with deep rings keep more bytes in flight.
-  if (args.ids.rows * args.ids.cols < gpu.sm_count * 7 / 8)
-    return run<Tiling<Mxfp4Tile, 1, 2, 4, 4, 8>>(gpu, args, scratch);
-  if (rows < 4) return run<Tiling<Mxfp4Tile, 1, 4, 4, 3, 6>>(gpu, args, scratch);
-  if (rows < 13) return run<Tiling<Mxfp4Tile, 2, 4, 4, 3, 5>>(gpu, args, scratch);
-  if (rows < 24) return run<Tiling<Mxfp4Tile, 4, 4, 4, 3, 4>>(gpu, args, scratch);
-  run<Tiling<Mxfp4Tile, 8, 8, 2, 4, 2>>(gpu, args, scratch);
+  kernels.insert(kernels.end(), {{"mma grouped 8", run<Tiling<Mxfp4Tile, 1, 4, 4, 3, 6>>},
+                                 {"mma grouped 8 deep", run<Tiling<Mxfp4Tile, 1, 2, 4, 4, 8>>},
+                                 {"mma grouped 16", run<Tiling<Mxfp4Tile, 2, 4, 4, 3, 5>>},
+                                 {"mma grouped 32", run<Tiling<Mxfp4Tile, 4, 4, 4, 3, 4>>},
+                                 {"mma grouped 64", run<Tiling<Mxfp4Tile, 8, 8, 2, 4, 2>>}});
 }
 
 }  // namespace moat::gpu

@@ -90,8 +90,8 @@ void describe_model(const Gpu& gpu, DeviceInfo& info) {
       kTensorEfficiency * cycles_per_second * gpu.sm_count * flops_per_cycle(gpu.compute_capability);
 }
 
-std::unique_ptr<Ops> make_fast_ops(const Gpu& gpu, GpuKernels kernels) {
-  return std::make_unique<CudaOps>(gpu, kernels == GpuKernels::kBest);
+std::unique_ptr<Ops> make_fast_ops(const Gpu& gpu, GpuKernels kernels, std::shared_ptr<const KernelTable> table) {
+  return std::make_unique<CudaOps>(gpu, kernels == GpuKernels::kBest, std::move(table));
 }
 
 }  // namespace moat::gpu

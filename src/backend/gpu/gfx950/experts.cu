@@ -7,6 +7,7 @@
 // eight adjacent outputs.
 #include "backend/gpu/gfx950/gfx950_ops.h"
 #include "backend/gpu/gfx950/lds.h"
+#include "backend/gpu/portable/expert_choice.h"
 #include "backend/gpu/portable/expert_groups.h"
 #include "ops/scratch.h"
 
@@ -148,10 +149,10 @@ __global__ __launch_bounds__(kThreads, 3) void direct_experts_kernel(const Exper
   product.finish(args, work, group, 0, strip, sums);
 }
 
-constexpr int kGroupPairs = 128;
 constexpr int kWaveStrips = 2;
 constexpr int kBlockStrips = kWaves * kWaveStrips;
 
+template <int kGroupPairs>
 struct GroupStage {
   Panel<kGroupPairs> input;
   Operand codes[kBlockStrips][kWarpSize];
@@ -159,11 +160,13 @@ struct GroupStage {
 };
 
 // For larger groups. A wave widens each of its weights once, and multiplies it by all of the group's rows.
-template <bool kIsDown>
-__global__ __launch_bounds__(kThreads, 2) void grouped_experts_kernel(const ExpertsArgs args, const ExpertWork work) {
+template <int kGroupPairs, bool kIsDown>
+__global__ __launch_bounds__(kThreads, kGroupPairs > 64 ? 2 : 3) void grouped_experts_kernel(const ExpertsArgs args,
+                                                                                             const ExpertWork work) {
   constexpr int kBands = kGroupPairs / kTile;
   constexpr int kRounds = kGroupPairs / kCopyRows / kWaves;
-  __shared__ GroupStage stages[3];
+  using Stage = GroupStage<kGroupPairs>;
+  __shared__ Stage stages[3];
   begin_kernel();
   const Product<kIsDown> product{args.shape};
   const int group_blocks = ceil_div(product.strips(), kBlockStrips);
@@ -179,7 +182,7 @@ __global__ __launch_bounds__(kThreads, 2) void grouped_experts_kernel(const Expe
     inputs[round] =
         product.input(args, work, group, (round * kWaves + wave()) * kCopyRows + copied_row()) + copied_column();
   }
-  const auto fetch = [&](int step, GroupStage& stage) {
+  const auto fetch = [&](int step, Stage& stage) {
     if (wave() == 0) {
       copy_to_lds(reinterpret_cast<Operand*>(stage.scales),
                   product.scales(group.expert, strip_of(lane_index() / 4 % kBlockStrips), step) + lane_index() % 4 * 4);
@@ -196,7 +199,7 @@ __global__ __launch_bounds__(kThreads, 2) void grouped_experts_kernel(const Expe
   };
 
   Quad sums[kBands][kWaveStrips][2] = {};
-  pipeline<kWaveStrips + kRounds>(stages, product.steps(), fetch, [&](int /*step*/, const GroupStage& stage) {
+  pipeline<kWaveStrips + kRounds>(stages, product.steps(), fetch, [&](int /*step*/, const Stage& stage) {
     Operand weights[kWaveStrips][4];
 #pragma unroll
     for (int i = 0; i < 4 * kWaveStrips; ++i) {
@@ -223,16 +226,32 @@ __global__ __launch_bounds__(kThreads, 2) void grouped_experts_kernel(const Expe
   }
 }
 
-template <bool kIsDown>
+template <int kGroupPairs, bool kIsDown>
 void multiply(const Gpu& gpu, const ExpertsArgs& args, const ExpertWork& work) {
   const int strips = Product<kIsDown>{args.shape}.strips();
-  if (work.group_capacity == kTile) {
+  if constexpr (kGroupPairs == kTile) {
     const Extent grid{kIsDown ? ceil_div(strips, kWaves) : strips, work.max_groups};
     launch(gpu, direct_experts_kernel<kIsDown>, {.grid = grid, .block = {kThreads}}, args, work);
   } else {
     const Extent grid{work.max_groups * ceil_div(strips, kBlockStrips)};
-    launch(gpu, grouped_experts_kernel<kIsDown>, {.grid = grid, .block = {kThreads}}, args, work);
+    launch(gpu, grouped_experts_kernel<kGroupPairs, kIsDown>, {.grid = grid, .block = {kThreads}}, args, work);
   }
+}
+
+template <int kGroupPairs>
+void run(const Gpu& gpu, const ExpertsArgs& args, std::byte* scratch) {
+  const ExpertWork work = lay_out_expert_work(args, kGroupPairs, scratch);
+  group_pairs(gpu, args, work);
+  multiply<kGroupPairs, false>(gpu, args, work);
+  multiply<kGroupPairs, true>(gpu, args, work);
+  combine_pairs(gpu, args, work);
+}
+
+// The smallest groups with which few experts need a second: every stage copies a whole group's rows, used or not.
+std::string_view built_in_choice(const ExpertsArgs& args) {
+  const int pairs = args.ids.rows * args.ids.cols;
+  if (pairs <= 12 * args.expert_count) return "mfma direct";
+  return pairs <= 52 * args.expert_count ? "mfma grouped 64" : "mfma grouped 128";
 }
 
 }  // namespace
@@ -250,16 +269,12 @@ void Gfx950Ops::experts(const ExpertsArgs& args) {
     note_kernel("experts", "portable", /*is_fallback=*/true);
     return PortableOps::experts(args);
   }
-  // Up to this mean, few experts need a second group of 16.
-  constexpr int kMaxDirectPairsPerExpert = 12;
-  const bool is_direct = args.ids.rows * args.ids.cols <= kMaxDirectPairsPerExpert * args.expert_count;
-  note_kernel("experts", is_direct ? "mfma direct" : "mfma grouped");
-  const ExpertWork work = lay_out_expert_work(args, is_direct ? gfx950::kTile : gfx950::kGroupPairs,
-                                              scratch(experts_scratch_bytes(args.shape, args.ids.rows, args.ids.cols)));
-  group_pairs(gpu(), args, work);
-  gfx950::multiply<false>(gpu(), args, work);
-  gfx950::multiply<true>(gpu(), args, work);
-  combine_pairs(gpu(), args, work);
+  const ExpertKernels kernels = {{"mfma direct", gfx950::run<gfx950::kTile>},
+                                 {"mfma grouped 64", gfx950::run<64>},
+                                 {"mfma grouped 128", gfx950::run<128>}};
+  const ExpertKernel kernel = table_->choose(kernel_shape(args), kernels, gfx950::built_in_choice(args));
+  note_kernel("experts", kernel.name);
+  kernel.run(gpu(), args, scratch(experts_scratch_bytes(args.shape, args.ids.rows, args.ids.cols)));
 }
 
 }  // namespace moat::gpu

@@ -1,13 +1,15 @@
 #pragma once
 
 #include "backend/gpu/portable/portable_ops.h"
+#include "ops/kernel_table.h"
 
 namespace moat::gpu {
 
 // Matrix-core kernels for the MI350X and MI355X. Each member is defined beside its kernels.
 class Gfx950Ops final : public PortableOps {
  public:
-  using PortableOps::PortableOps;
+  explicit Gfx950Ops(const Gpu& gpu, std::shared_ptr<const KernelTable> table = std::make_shared<KernelTable>())
+      : PortableOps(gpu), table_(std::move(table)) {}
 
   void linear(const LinearArgs& args) override;
   void linears(std::span<const LinearArgs> products) override;
@@ -23,6 +25,9 @@ class Gfx950Ops final : public PortableOps {
   void mla_attend_slice(const MlaAttendSliceArgs& args) override;
 
   void gqa_attend(const GqaAttendArgs& args) override;
+
+ private:
+  std::shared_ptr<const KernelTable> table_;
 };
 
 }  // namespace moat::gpu

@@ -86,9 +86,9 @@ void describe_model(const Gpu& gpu, DeviceInfo& info) {
   info.flops_per_second = kMatrixEfficiency * 1e3 * properties.clockRate * gpu.sm_count * kFlopsPerCycle;
 }
 
-std::unique_ptr<Ops> make_fast_ops(const Gpu& gpu, GpuKernels kernels) {
+std::unique_ptr<Ops> make_fast_ops(const Gpu& gpu, GpuKernels kernels, std::shared_ptr<const KernelTable> table) {
   require(kernels == GpuKernels::kBest, "--kernels mma is for NVIDIA's GPUs; use best or portable");
-  return std::make_unique<Gfx950Ops>(gpu);
+  return std::make_unique<Gfx950Ops>(gpu, std::move(table));
 }
 
 }  // namespace moat::gpu

@@ -24,6 +24,6 @@ Buffer allocate_for_peers(int64_t bytes, Device& device);
 void describe_model(const Gpu& gpu, DeviceInfo& info);
 
 // `kernels` is not kPortable.
-std::unique_ptr<Ops> make_fast_ops(const Gpu& gpu, GpuKernels kernels);
+std::unique_ptr<Ops> make_fast_ops(const Gpu& gpu, GpuKernels kernels, std::shared_ptr<const KernelTable> table);
 
 }  // namespace moat::gpu

@@ -192,13 +192,7 @@ __global__ __launch_bounds__(kThreads, 1) void grouped_kernel(ExpertProduct prod
   }
 }
 
-}  // namespace
-
-bool grouped_experts_suit(const ExpertShape& shape) {
-  return shape.format == ExpertFormat::kMxfp4 && shape.width % kStageColumns == 0 && shape.inner % kStageColumns == 0;
-}
-
-void grouped_experts(const Gpu& gpu, const ExpertsArgs& args, std::byte* scratch) {
+void run(const Gpu& gpu, const ExpertsArgs& args, std::byte* scratch) {
   // Smaller groups leave room for more stages, which they need, being bound by memory.
   RingShape ring{.tokens = std::min(round_up(2 * rows_per_expert(args) + 16, 16), kMaxTokens)};
   const int ring_bytes = gpu.max_shared_bytes - int{sizeof(Barriers)} - kPanelAlignment;
@@ -207,6 +201,12 @@ void grouped_experts(const Gpu& gpu, const ExpertsArgs& args, std::byte* scratch
       .grid = {gpu.sm_count}, .block = {kThreads}, .shared_bytes = ring.stages * ring.stage_bytes() + kPanelAlignment};
   run_expert_products(gpu, args, ring.tokens, scratch,
                       [&](const ExpertProduct& product) { launch(gpu, grouped_kernel, shape, product, ring); });
+}
+
+}  // namespace
+
+void add_grouped_experts(const ExpertsArgs& args, ExpertKernels& kernels) {
+  if (args.shape.format == ExpertFormat::kMxfp4 && takes_widths(args.shape)) kernels.push_back({"wgmma grouped", run});
 }
 
 }  // namespace moat::gpu::sm90

@@ -1,13 +1,12 @@
 #pragma once
 
-#include "backend/gpu/gpu.h"
-#include "ops/experts.h"
+#include "backend/gpu/portable/expert_choice.h"
 
 namespace moat::gpu::sm90 {
 
-bool grouped_experts_suit(const ExpertShape& shape);
+inline bool takes_widths(const ExpertShape& shape) { return shape.width % 64 == 0 && shape.inner % 64 == 0; }
 
 // As its namesake in cuda/expert_kernels.h.
-void grouped_experts(const Gpu& gpu, const ExpertsArgs& args, std::byte* scratch);
+void add_grouped_experts(const ExpertsArgs& args, ExpertKernels& kernels);
 
 }  // namespace moat::gpu::sm90

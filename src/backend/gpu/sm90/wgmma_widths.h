@@ -29,6 +29,15 @@ inline constexpr int kMaxWgmmaColumns = 160;
 #define MOAT_FIRST_144 MOAT_FIRST_128, MOAT_SUMS_8(sum, 16), MOAT_SUMS_8(sum, 17)
 #define MOAT_FIRST_160 MOAT_FIRST_144, MOAT_SUMS_8(sum, 18), MOAT_SUMS_8(sum, 19)
 
+#define MOAT_NAMES_8 "%0, %1, %2, %3"
+#define MOAT_NAMES_24 MOAT_NAMES_16 ", %8, %9, %10, %11"
+#define MOAT_NAMES_40 MOAT_NAMES_32 ", %16, %17, %18, %19"
+#define MOAT_NAMES_56 MOAT_NAMES_48 ", %24, %25, %26, %27"
+#define MOAT_FIRST_8 MOAT_SUMS_8(sum, 0)
+#define MOAT_FIRST_24 MOAT_FIRST_16, MOAT_SUMS_8(sum, 2)
+#define MOAT_FIRST_40 MOAT_FIRST_32, MOAT_SUMS_8(sum, 4)
+#define MOAT_FIRST_56 MOAT_FIRST_48, MOAT_SUMS_8(sum, 6)
+
 #define MOAT_WGMMA_ADD(n, a_and_b) \
   "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.bf16.bf16 {" MOAT_NAMES_##n "}, " a_and_b ", 1, 1, 1, 0"
 
@@ -43,6 +52,10 @@ inline constexpr int kMaxWgmmaColumns = 160;
     asm volatile(MOAT_WGMMA_ADD(n, v ", " w) ", 0;" : MOAT_FIRST_##n : "l"(a.bits), "l"(b.bits));             \
   }
 
+MOAT_DEFINE_WGMMA_ADD(8, "%4", "%5", "%6", "%7", "%8")
+MOAT_DEFINE_WGMMA_ADD(24, "%12", "%13", "%14", "%15", "%16")
+MOAT_DEFINE_WGMMA_ADD(40, "%20", "%21", "%22", "%23", "%24")
+MOAT_DEFINE_WGMMA_ADD(56, "%28", "%29", "%30", "%31", "%32")
 MOAT_DEFINE_WGMMA_ADD(16, "%8", "%9", "%10", "%11", "%12")
 MOAT_DEFINE_WGMMA_ADD(32, "%16", "%17", "%18", "%19", "%20")
 MOAT_DEFINE_WGMMA_ADD(48, "%24", "%25", "%26", "%27", "%28")
