@@ -1,10 +1,11 @@
-// moat_cpu_bench [THREADS [FILTER]] times the CPU kernels, beside the rate at which the same threads read memory.
+// moat_cpu_bench [THREADS [FILTER]] times the CPU kernels, beside the rate at which the same threads read memory. The
+// filter `read` gives that rate alone.
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <chrono>
 
 #include "backend/cpu/backend.h"
-#include "backend/cpu/kernels.h"
 #include "backend/cpu/thread_pool.h"
 #include "ops/probe/experts.h"
 #include "ops/probe/gqa.h"
@@ -19,16 +20,15 @@ namespace {
 
 using namespace probe;
 
-constexpr int64_t kUncachedBytes = 512 * kMiB;
 constexpr int64_t kPartBytes = 16 * kMiB;  // what each thread reads in one timing
-constexpr double kMaxCopies = 256;
+constexpr double kMaxCopies = 512;
 constexpr double kSecondsPerRow = 0.4;
 
 // Goes round the copies, and gives the first decile of the times, which other processes hardly move.
-double seconds_per_call(int copies, const std::function<void(int copy)>& call) {
+double seconds_per_call(int copies, double total_seconds, const std::function<void(int copy)>& call) {
   std::vector<double> times;
   double total = 0;
-  while (total < kSecondsPerRow) {
+  while (total < total_seconds) {
     const auto start = std::chrono::steady_clock::now();
     call(static_cast<int>(times.size()) % copies);
     times.push_back(std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
@@ -38,28 +38,50 @@ double seconds_per_call(int copies, const std::function<void(int copy)>& call) {
   return times[times.size() / 10];
 }
 
-double read_bytes_per_second(const Buffer& memory, int threads) {
-  const auto copies = static_cast<int>(memory.bytes() / kPartBytes / threads);
-  const cpu::Kernels kernels = cpu::supported_kernels().front();
-  cpu::ThreadPool pool(threads);
-  const auto read = [&](int copy) {
-    pool.for_each(threads, {.bytes = kPartBytes}, [&](int32_t part) {
-      constexpr int64_t kFloats = kPartBytes / sizeof(float);
-      kernels.max_or_nan({memory.data<float>() + (copy * threads + part) * kFloats, kFloats});
-    });
-  };
-  return static_cast<double>(threads * kPartBytes) / seconds_per_call(copies, read);
+int64_t uncached_bytes() { return std::max<int64_t>(512 * kMiB, 4 * sysconf(_SC_LEVEL3_CACHE_SIZE)); }
+
+// One word brings its whole cache line, so no instruction set could read faster.
+template <int kStreams>
+void read_part(const std::byte* part) {
+  constexpr int64_t kLineBytes = 64;
+  constexpr int64_t kStreamBytes = kPartBytes / kStreams - kLineBytes;  // so that streams are in different cache sets
+  for (int64_t offset = 0; offset < kStreamBytes; offset += kLineBytes) {
+#pragma GCC unroll 8
+    for (int stream = 0; stream < kStreams; ++stream) {
+      [[maybe_unused]] const std::byte value =
+          *static_cast<const volatile std::byte*>(part + stream * kStreamBytes + offset);
+    }
+  }
 }
 
-// A TP8 rank of K3, and a dense model of 135M parameters.
+// With whichever number of streams to a thread suits this processor's prefetchers best.
+double read_bytes_per_second(const Buffer& memory, int threads) {
+  const auto copies = static_cast<int>(memory.bytes() / kPartBytes / threads);
+  cpu::ThreadPool pool(threads);
+  double seconds = INFINITY;
+  for (const auto read : {read_part<1>, read_part<4>, read_part<8>}) {
+    seconds = std::min(seconds, seconds_per_call(copies, kSecondsPerRow / 6, [&](int copy) {
+                         pool.for_each(threads, {.bytes = kPartBytes}, [&](int32_t part) {
+                           read(memory.data() + (copy * threads + part) * kPartBytes);
+                         });
+                       }));
+  }
+  return static_cast<double>(threads * kPartBytes) / seconds;
+}
+
+// A TP8 rank of K3, its whole experts, and a dense model of 135M parameters.
 std::vector<Case> all_rows() {
   constexpr int32_t kVocabulary = 163840;
+  constexpr ExpertShape kWholeExpert{ExpertFormat::kMxfp4, 3584, 3072};
   std::vector<Case> rows;
   for (const int32_t count : {1, 4, 16, 512}) {
     rows.push_back(linear_case({count, 7168, 1536}));
     rows.push_back(linear_case({count, 576, 3072}));
     rows.push_back(linear_case({count, 1536, 576}));
     rows.push_back(experts_case({count, 64, 16, {ExpertFormat::kMxfp4, 3584, 384}}));
+  }
+  for (const int32_t count : {1, 4, 16, 96}) {
+    rows.push_back(experts_case({.rows = count, .experts = 8, .chosen = 8, .expert = kWholeExpert, .distinct = 1}));
   }
   rows.insert(
       rows.end(),
@@ -77,21 +99,26 @@ std::vector<Case> all_rows() {
 
 void run(int threads, std::string_view filter) {
   Backend backend = make_cpu_backend(threads);
-  const Buffer memory = backend.device->allocate(round_up(kUncachedBytes, kPartBytes * threads));
+  const Buffer memory = backend.device->allocate(round_up(uncached_bytes(), kPartBytes * threads));
   backend.device->fill(memory.data(), memory.bytes(), std::byte{1});
-  fmt::print("{}\n", backend.device->info().name);
+  fmt::print("{} reads {:.1f} GB/s\n", backend.device->info().name, read_bytes_per_second(memory, threads) / 1e9);
+  if (filter == "read") return;
   fmt::print("{:>12} {:>8} {:>8} {:>8}  op/shape\n", "time, us", "GB/s", "of read", "GFLOP/s");
   for (const Case& subject : all_rows()) {
     if (subject.name.find(filter) == std::string::npos) continue;
     // Only work that memory bounds needs copies enough to miss the caches.
     const bool streams = subject.flops > 0 && subject.flops < 100 * subject.bytes;
-    const int copies = streams ? static_cast<int>(std::min(std::ceil(kUncachedBytes / subject.bytes), kMaxCopies)) : 1;
+    const int copies =
+        streams
+            ? static_cast<int>(std::min(std::ceil(static_cast<double>(uncached_bytes()) / subject.bytes), kMaxCopies))
+            : 1;
     Trial trial(subject, backend, copies);
-    const double seconds = seconds_per_call(copies, [&](int copy) { trial.run(copy); });
+    const double seconds = seconds_per_call(copies, kSecondsPerRow, [&](int copy) { trial.run(copy); });
     // Measured again for each row, since it drifts on a shared machine.
     const double read_rate = read_bytes_per_second(memory, threads);
     fmt::print("{:12.1f} {:8.1f} {:7.0f}% {:8.1f}  {}\n", seconds * 1e6, subject.bytes / seconds / 1e9,
                100 * subject.bytes / seconds / read_rate, subject.flops / seconds / 1e9, subject.name);
+    std::fflush(stdout);
   }
 }
 

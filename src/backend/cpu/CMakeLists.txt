@@ -8,4 +8,4 @@ if(MOAT_SANITIZE)
   # sees each access, and ThreadSanitizer the pool that hands out the work.
   list(APPEND kernel_flags -fno-sanitize=thread,pointer-overflow,null,alignment,object-size -fno-sanitize-address-use-after-scope)
 endif()
-set_source_files_properties(kernels.cpp mxfp4.cpp PROPERTIES COMPILE_OPTIONS "${kernel_flags}" SKIP_PRECOMPILE_HEADERS ON)
+set_source_files_properties(kernels.cpp amx.cpp PROPERTIES COMPILE_OPTIONS "${kernel_flags}" SKIP_PRECOMPILE_HEADERS ON)

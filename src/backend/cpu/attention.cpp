@@ -1,5 +1,7 @@
 #include "backend/cpu/attention.h"
 
+#include "backend/cpu/panel.h"
+
 namespace moat::cpu {
 namespace {
 
@@ -24,10 +26,10 @@ struct Results {
 
 void walk_pages(const Kernels& kernels, const AttentionForm& form, const Group& group, int32_t first_token,
                 int32_t end_token, Results& results) {
-  alignas(64) std::byte prepared[kGroupQueries * (kMlaCacheDim * sizeof(float) + 64)];
+  SmallPanel<kGroupQueries, kMlaCacheDim> panel_room;
   alignas(64) Bf16 room[kPageTokens * kMlaCacheDim];
   alignas(64) float score_values[kGroupQueries * kPageTokens];
-  const std::byte* queries[kGroupQueries];
+  const Bf16* queries[kGroupQueries];
   int32_t visible[kGroupQueries];
   RunningSoftmax softmax[kGroupQueries];
   const Matrix<float> scores = dense_matrix(score_values, group.count, kPageTokens);
@@ -36,15 +38,14 @@ void walk_pages(const Kernels& kernels, const AttentionForm& form, const Group& 
 
   for (int32_t i = 0; i < group.count; ++i) {
     const Query query = form.query(group.set, group.first + i);
-    std::byte* place = prepared + i * kernels.prepared_row_bytes(form.key_dim);
-    kernels.prepare(query.values, form.key_dim, place);
-    queries[i] = place;
+    queries[i] = query.values;
     visible[i] = query.visible_tokens;
     std::ranges::fill(sums_of(i), 0.0F);
   }
+  const Panel panel = panel_room.fill(kernels, std::span(queries, group.count), form.key_dim);
   for (int32_t first = first_token; first < end_token; first += kPageTokens) {
     const KeyPage page = form.page(group.set, first, std::min(kPageTokens, end_token - first), room);
-    kernels.multiply({queries, static_cast<size_t>(group.count)}, page.keys, scores);
+    kernels.small_product.multiply(panel, page.keys, scores);
     for (int32_t i = 0; i < group.count; ++i) {
       kernels.softmax_page(scores.row(i), visible[i] - first, form.scale, softmax[i], sums_of(i));
     }

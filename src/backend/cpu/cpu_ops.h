@@ -6,9 +6,7 @@
 
 namespace moat::cpu {
 
-// A product's task: few enough rows for their inputs to stay in the second
-// cache, by some rows of the weight.
-inline constexpr int32_t kMaxTaskRows = 96;
+// A product's task is one panel of inputs by this many rows of the weight.
 inline constexpr int32_t kTaskColumns = 32;
 
 class CpuOps final : public Ops {

@@ -1,9 +1,11 @@
 #include "backend/cpu/kernels.h"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <cstring>
 
+#include "backend/cpu/amx.h"
 #include "base/random.h"
 
 // Highway compiles the rest of this file once for each target, so there are
@@ -28,17 +30,18 @@
 #include "backend/cpu/simd/attention-inl.h"
 #include "backend/cpu/simd/kda-inl.h"
 #include "backend/cpu/simd/logits-inl.h"
+#include "backend/cpu/simd/mxfp4-inl.h"
 
 namespace moat::cpu::HWY_NAMESPACE {
 namespace {
 
-template <typename Dot>
+template <typename Dot, typename ByteDot>
 Kernels make_kernels(std::string_view name) {
   return {.name = name,
-          .prepared_value_bytes = Dot::kPhases * sizeof(Bf16),
-          .prepare = prepare<Dot>,
-          .multiply = multiply<Dot>,
-          .multiply_mxfp4 = multiply_mxfp4<Dot>,
+          .product = kBf16Product<Dot>,
+          .small_product = kBf16Product<Dot>,
+          .streaming_mxfp4_product = kMxfp4Product<ByteDot>,
+          .mxfp4_product = kMxfp4Product<ByteDot>,
           .combine = combine,
           .widen = widen,
           .narrow = narrow,
@@ -69,18 +72,30 @@ std::vector<Kernels> supported_kernels() {
   [[maybe_unused]] const int64_t targets = hwy::SupportedTargets();
 #if HWY_TARGETS & HWY_AVX3
   if ((targets & HWY_AVX3) != 0) {
-    if (__builtin_cpu_supports("avx512bf16")) all.push_back(N_AVX3::make_kernels<N_AVX3::NativeDot>("avx512-bf16"));
-    all.push_back(N_AVX3::make_kernels<N_AVX3::WidenedDot>("avx512"));
+    using namespace N_AVX3;
+    const bool has_vnni = __builtin_cpu_supports("avx512vnni");
+    if (has_vnni && __builtin_cpu_supports("avx512bf16")) {
+      const Kernels vectors = make_kernels<NativeDot, QuadByteDot>("avx512-bf16");
+      if (amx::enable()) {
+        Kernels& tiles = all.emplace_back(vectors);
+        tiles.name = "amx";
+        tiles.product = amx::bf16_product();
+        tiles.mxfp4_product = amx::mxfp4_product();
+      }
+      all.push_back(vectors);
+    }
+    if (has_vnni) all.push_back(make_kernels<WidenedDot, QuadByteDot>("avx512-vnni"));
+    all.push_back(make_kernels<WidenedDot, PairByteDot>("avx512"));
   }
 #endif
 #if HWY_TARGETS & HWY_AVX2
-  if ((targets & HWY_AVX2) != 0) all.push_back(N_AVX2::make_kernels<N_AVX2::WidenedDot>("avx2"));
+  if ((targets & HWY_AVX2) != 0) all.push_back(N_AVX2::make_kernels<N_AVX2::WidenedDot, N_AVX2::PairByteDot>("avx2"));
 #endif
 #if HWY_TARGETS & HWY_SSE4
-  if ((targets & HWY_SSE4) != 0) all.push_back(N_SSE4::make_kernels<N_SSE4::WidenedDot>("sse4"));
+  if ((targets & HWY_SSE4) != 0) all.push_back(N_SSE4::make_kernels<N_SSE4::WidenedDot, N_SSE4::PairByteDot>("sse4"));
 #endif
 #if HWY_ARCH_ARM_A64
-  all.push_back(HWY_NAMESPACE::make_kernels<HWY_NAMESPACE::WidenedDot>("neon"));
+  all.push_back(HWY_NAMESPACE::make_kernels<HWY_NAMESPACE::WidenedDot, HWY_NAMESPACE::PairByteDot>("neon"));
 #endif
   return all;
 }

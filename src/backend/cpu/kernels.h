@@ -4,16 +4,14 @@
 #include <string_view>
 #include <vector>
 
-#include "backend/cpu/mxfp4.h"
+#include "backend/cpu/product.h"
+#include "ops/dense.h"
 #include "ops/reference/kda_walk.h"
 
 // The inner loops, which alone are compiled for each instruction set. The ops
 // share work out among threads and call these. Unless stated, a count of values
 // is a multiple of 8.
 namespace moat::cpu {
-
-// Rows of a product's input, each from Kernels::prepare.
-using PreparedRows = std::span<const std::byte* const>;
 
 // A product of up to this many rows is faster the more weight it is given at once.
 inline constexpr int32_t kStreamingRows = 4;
@@ -38,13 +36,10 @@ inline constexpr int kSpareFloats = 16;
 struct Kernels {
   std::string_view name;
 
-  // Products. An output has the same bits whatever rows it is computed with.
-  int32_t prepared_value_bytes;
-  // A row may be prepared in parts of 32 values.
-  void (*prepare)(const Bf16* values, int32_t count, std::byte* prepared);
-  // out = inputs * weight^T. `out` needs room for a whole number of quads.
-  void (*multiply)(PreparedRows inputs, Matrix<const Bf16> weight, Matrix<float> out);
-  void (*multiply_mxfp4)(PreparedRows inputs, Mxfp4Matrix weight, Matrix<float> out);
+  Bf16Product product;
+  Bf16Product small_product;             // for those within attention, which are too small for matrix units
+  Mxfp4Product streaming_mxfp4_product;  // up to kStreamingRows
+  Mxfp4Product mxfp4_product;
   // sums += factors * values, which have a multiple of 64 columns.
   void (*combine)(Matrix<const float> factors, Matrix<const Bf16> values, Matrix<float> sums);
 
@@ -74,10 +69,6 @@ struct Kernels {
   // Skips tokens from `first` on that are under `min_logit`, or whose
   // random_uniform is clearly over weight * `bar`.
   int32_t (*first_lucky)(Logits logits, int32_t first, float min_logit, Tempering tempering, uint64_t key, float bar);
-
-  // A cache line more than is needed, so that rows do not fall in the same
-  // sets.
-  int64_t prepared_row_bytes(int32_t count) const { return int64_t{round_up(count, 32)} * prepared_value_bytes + 64; }
 };
 
 // Those that this processor runs, best first.

@@ -152,17 +152,14 @@ void CpuOps::mla_attend(const MlaAttendArgs& args) {
 void CpuOps::mla_output(const MlaOutputArgs& args) {
   note("mla_output");
   project_heads(pool_, args.heads, args.latent.rows, [&](int32_t head, int32_t first, int32_t rows) {
-    alignas(64) std::byte prepared[kProjectedRows][kMlaLatentDim * sizeof(float) + 64];
-    const std::byte* inputs[kProjectedRows];
-    for (int32_t i = 0; i < rows; ++i) {
-      kernels_.prepare(&args.latent.at(first + i, head * kMlaLatentDim), kMlaLatentDim, prepared[i]);
-      inputs[i] = prepared[i];
-    }
+    const Bf16* latents[kProjectedRows];
+    for (int32_t i = 0; i < rows; ++i) latents[i] = &args.latent.at(first + i, head * kMlaLatentDim);
+    SmallPanel<kProjectedRows, kMlaLatentDim> panel;
     TaskSums<kMlaHeadDim> room;
     const Matrix<float> sums = room.matrix(rows);
-    kernels_.multiply({inputs, static_cast<size_t>(rows)},
-                      dense_matrix(args.expansion + (2 * head + 1) * kExpansionValues, kMlaHeadDim, kMlaLatentDim),
-                      sums);
+    kernels_.small_product.multiply(
+        panel.fill(kernels_, std::span(latents, rows), kMlaLatentDim),
+        dense_matrix(args.expansion + (2 * head + 1) * kExpansionValues, kMlaHeadDim, kMlaLatentDim), sums);
     for (int32_t i = 0; i < rows; ++i) store_gated(kernels_, sums.row(i), args.gate, args.out, first + i, head);
   });
 }

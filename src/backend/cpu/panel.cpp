@@ -2,21 +2,22 @@
 
 namespace moat::cpu {
 
-PreparedRows prepare_rows(const Kernels& kernels, ThreadPool& pool, Matrix<const Bf16> input, Arena& arena) {
-  const Matrix<std::byte> panel = arena.take_matrix<std::byte>(input.rows, kernels.prepared_row_bytes(input.cols));
-  auto* rows = arena.take<const std::byte*>(input.rows);
-  pool.for_each(input.rows, {.bytes = 1.0 * panel.rows * panel.cols}, [&](int32_t row) {
-    kernels.prepare(input.row(row), input.cols, panel.row(row));
-    rows[row] = panel.row(row);
+void fill_panels(ThreadPool& pool, std::span<const PanelJob> jobs) {
+  const int32_t cols = jobs.front().panel.cols;
+  const int32_t parts = ceil_div(cols, kPanelPartColumns);
+  Work work;
+  for (const PanelJob& job : jobs) work.bytes += 6.0 * job.panel.rows * cols;
+  pool.for_each(static_cast<int32_t>(jobs.size()) * parts, work, [&](int32_t task) {
+    const PanelJob& job = jobs[task / parts];
+    const int32_t first = task % parts * kPanelPartColumns;
+    job.format->fill(job.rows, first, std::min(first + kPanelPartColumns, cols), job.panel);
   });
-  return {rows, static_cast<size_t>(input.rows)};
 }
 
-int32_t task_rows(const Kernels& kernels, int32_t width) {
-  constexpr int64_t kPanelBytes = 512 * kKiB;
-  constexpr int64_t kTileRows = 6;
-  const int64_t rows = kPanelBytes / kernels.prepared_row_bytes(width) / kTileRows * kTileRows;
-  return static_cast<int32_t>(std::clamp<int64_t>(rows, 3 * kTileRows, kMaxTaskRows));
+int32_t most_panel_rows(const PanelFormat& format, int32_t cols) {
+  constexpr int32_t kFewestRows = 18;  // below which reading the weights again costs more than missing the cache
+  const int64_t rows = format.cache_bytes / format.bytes(format.tile_rows, cols) * format.tile_rows;
+  return static_cast<int32_t>(std::clamp<int64_t>(rows, round_up(kFewestRows, format.tile_rows), kMaxPanelRows));
 }
 
 }  // namespace moat::cpu

@@ -27,8 +27,9 @@ HWY_INLINE float convolve(const float* taps, const KdaState& state, const refere
 template <typename Dot>
 HWY_INLINE void find_decays(const KdaWeights& weights, int32_t head, const reference::KdaToken& token, Channels& out) {
   HWY_ALIGN std::byte prepared[sizeof(Channels)];
-  const std::byte* const input[] = {prepared};
-  prepare<Dot>(token.decay_input, kKdaDim, prepared);
+  const Panel input{prepared, 1, kKdaDim};
+  const Bf16* const rows[] = {token.decay_input};
+  fill_panel<Dot>(rows, 0, kKdaDim, input);
   multiply<Dot>(input, dense_matrix(weights.decay_weight + head * kKdaDim * kKdaDim, kKdaDim, kKdaDim),
                 dense_matrix(out, 1, kKdaDim));
   const Floats rate = hn::Set(kFull, std::exp(weights.a_log[head]));

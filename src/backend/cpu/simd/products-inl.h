@@ -1,8 +1,6 @@
-// Products straight from bf16 and MXFP4 weights. A tile is a few input rows by
-// four weight rows, with a vector of sums for each output, so both sides are
-// read along their rows and bf16 weights need no packing. One quad of weights
-// stays in the first cache while all the input rows pass, and meanwhile the
-// next quad is fetched at an even pace.
+// Products straight from bf16 weights. A tile is a few input rows by four weight rows, with a vector of sums for each
+// output, so both sides are read along their rows and weights need no packing. One quad of weights stays in the first
+// cache while all the input rows pass, and meanwhile the next quad is fetched at an even pace.
 HWY_BEFORE_NAMESPACE();
 namespace moat::cpu::HWY_NAMESPACE {
 namespace {
@@ -12,6 +10,7 @@ using Pairs = hn::Vec<PairTag>;  // of bf16 values
 constexpr PairTag kPairs;
 constexpr int kChunkValues = 2 * kLanes;
 constexpr int kLineBytes = 64;
+constexpr int kQuadRows = 4;
 
 HWY_INLINE Pairs load_pairs(const void* values) {
   return hn::BitCast(kPairs, hn::LoadU(hn::ScalableTag<uint8_t>(), static_cast<const uint8_t*>(values)));
@@ -53,15 +52,27 @@ struct Tail {
   Bf16 values[kChunkValues] = {};
 };
 
+// A cache line more than is needed, so that rows do not fall in the same sets.
 template <typename Dot>
-void prepare(const Bf16* values, int32_t count, std::byte* prepared) {
-  auto* out = reinterpret_cast<float*>(prepared);
-  for (int32_t i = 0; i < count; i += kChunkValues) {
-    const Pairs pairs = i + kChunkValues <= count ? load_pairs(values + i) : load_pairs(Tail(values, count).values);
-    for (int phase = 0; phase < Dot::kPhases; ++phase, out += kLanes)
-      hn::StoreU(Dot::operand(pairs, phase), kFull, out);
+int64_t panel_bytes(int32_t rows, int32_t cols) {
+  return rows * (int64_t{round_up(cols, 32)} * Dot::kPhases * int64_t{sizeof(Bf16)} + kLineBytes);
+}
+
+template <typename Dot>
+void fill_panel(const Bf16* const* rows, int32_t first, int32_t end, Panel panel) {
+  for (int32_t row = 0; row < panel.rows; ++row) {
+    const Bf16* values = rows[row];
+    auto* out = reinterpret_cast<float*>(panel.data + panel_bytes<Dot>(row, panel.cols)) + first / 2 * Dot::kPhases;
+    for (int32_t i = first; i < end; i += kChunkValues) {
+      const Pairs pairs = i + kChunkValues <= end ? load_pairs(values + i) : load_pairs(Tail(values, end).values);
+      for (int phase = 0; phase < Dot::kPhases; ++phase, out += kLanes)
+        hn::StoreU(Dot::operand(pairs, phase), kFull, out);
+    }
   }
 }
+
+constexpr int kToFirstCache = 3;
+constexpr int kToSecondCache = 2;
 
 // A tile fetches one line of memory for each line that it reads, `step` bytes
 // apart.
@@ -69,42 +80,20 @@ struct Lookahead {
   const char* next;
   int64_t step;
 
+  template <int kLocality = kToFirstCache>
   HWY_INLINE void fetch() {
-    __builtin_prefetch(next);
+    __builtin_prefetch(next, 0, kLocality);
     next += step;
   }
 };
 
 constexpr int64_t kLeastLookaheadBytes = 4096;
 
-struct Bf16Quad {
+struct Quad {
   static constexpr int kLinesPerChunk = kQuadRows * kVectorBytes / kLineBytes;
   const Bf16* rows[kQuadRows];
 
   HWY_INLINE Pairs pairs(int64_t chunk, int row) const { return load_pairs(rows[row] + chunk * kChunkValues); }
-};
-
-struct Mxfp4Quad {
-  static constexpr int kLinesPerChunk = 1;
-  const uint16_t* codes;
-  const uint8_t* scales;
-  const Mxfp4Table* tables;
-
-  HWY_INLINE Pairs pairs(int64_t chunk, int row) const {
-    const hn::ScalableTag<uint16_t> words;
-    const Mxfp4Table& table =
-        tables[scales[static_cast<uint64_t>(chunk) / (kMxfp4Block / kChunkValues) * kQuadRows + row]];
-    const auto shifted = hn::ShiftRightSame(hn::LoadU(words, codes + chunk * kChunkValues), 4 * row);
-#if HWY_TARGET == HWY_AVX3
-    return Pairs{_mm512_permutexvar_epi16(shifted.raw, _mm512_load_si512(table.values))};
-#else
-    const hn::ScalableTag<uint8_t> bytes;
-    const auto indices = hn::BitCast(bytes, shifted & hn::Set(words, 0xf));
-    const auto low = hn::BitCast(words, hn::TableLookupBytes(hn::LoadDup128(bytes, table.low_bytes), indices));
-    const auto high = hn::BitCast(words, hn::TableLookupBytes(hn::LoadDup128(bytes, table.high_bytes), indices));
-    return hn::BitCast(kPairs, low | hn::ShiftLeft<8>(high));
-#endif
-  }
 };
 
 template <typename Vector>
@@ -130,7 +119,7 @@ HWY_INLINE void store_sums(const Floats (&sums)[kQuadRows], float* out) {
                       out);
 }
 
-template <typename Dot, int kRows, typename Quad>
+template <typename Dot, int kRows>
 HWY_INLINE void add_chunk(const std::byte* const* inputs, int64_t input_chunk, const Quad& quad, int64_t quad_chunk,
                           Floats (&sums)[kRows][kQuadRows]) {
   MOAT_UNROLL
@@ -155,15 +144,14 @@ HWY_INLINE void add_chunk(const std::byte* const* inputs, int64_t input_chunk, c
 }
 
 // A quad, and the tails of its rows if they have any.
-template <typename Quad>
 struct QuadRows {
   Quad body;
   int32_t chunks;
-  const Bf16Quad* tail;
+  const Quad* tail;
 };
 
-template <typename Dot, int kRows, typename Quad>
-HWY_INLINE void multiply_tile(const std::byte* const* inputs, const QuadRows<Quad>& weight, Matrix<float> out,
+template <typename Dot, int kRows>
+HWY_INLINE void multiply_tile(Matrix<const std::byte> inputs, const QuadRows& weight, Matrix<float> out,
                               Lookahead& lookahead) {
   if constexpr (kRows > 1) {
     if (out.rows < kRows) return multiply_tile<Dot, kRows - 1>(inputs, weight, out, lookahead);
@@ -172,7 +160,7 @@ HWY_INLINE void multiply_tile(const std::byte* const* inputs, const QuadRows<Qua
   Floats sums[kRows][kQuadRows];
   MOAT_UNROLL
   for (int row = 0; row < kRows; ++row) {
-    rows[row] = inputs[row];
+    rows[row] = inputs.row(row);
     MOAT_UNROLL
     for (Floats& sum : sums[row]) sum = hn::Zero(kFull);
   }
@@ -189,30 +177,31 @@ HWY_INLINE void multiply_tile(const std::byte* const* inputs, const QuadRows<Qua
 }
 
 // Takes all the input rows past one quad, in tiles of nearly equal size.
-template <typename Dot, int kMaxRows, typename Quad>
+template <typename Dot>
 class QuadSweep {
  public:
   // Each run fetches `fetched_bytes` of a later quad.
-  QuadSweep(PreparedRows inputs, int32_t cols, int64_t fetched_bytes)
-      : inputs_(inputs.data()),
-        tiles_(ceil_div(static_cast<int32_t>(inputs.size()), kMaxRows)),
-        tile_rows_(static_cast<int32_t>(inputs.size()) / tiles_),
-        taller_tiles_(static_cast<int32_t>(inputs.size()) % tiles_),
+  QuadSweep(Panel inputs, int64_t fetched_bytes)
+      : inputs_{.data = inputs.data, .stride = panel_bytes<Dot>(1, inputs.cols)},
+        tiles_(ceil_div(inputs.rows, Dot::kTileRows)),
+        tile_rows_(inputs.rows / tiles_),
+        taller_tiles_(inputs.rows % tiles_),
         distance_(fetched_bytes > 0 ? std::max(fetched_bytes, kLeastLookaheadBytes) : 0),
-        step_(std::min<int64_t>(ceil_div(fetched_bytes, tiles_ * Quad::kLinesPerChunk * ceil_div(cols, kChunkValues)),
-                                kLineBytes)) {}
+        step_(std::min<int64_t>(
+            ceil_div(fetched_bytes, tiles_ * Quad::kLinesPerChunk * ceil_div(inputs.cols, kChunkValues)), kLineBytes)) {
+  }
 
-  HWY_NOINLINE void run(const QuadRows<Quad>& weight, const void* source, Matrix<float> out) const {
+  HWY_NOINLINE void run(const QuadRows& weight, const void* source, Matrix<float> out) const {
     Lookahead lookahead{static_cast<const char*>(distance_ > 0 ? source : this) + distance_, step_};
     for (int32_t tile = 0, row = 0; tile < tiles_; ++tile) {
       const int32_t rows = tile_rows_ + (tile < taller_tiles_ ? 1 : 0);
-      multiply_tile<Dot, kMaxRows>(inputs_ + row, weight, out.row_range(row, rows), lookahead);
+      multiply_tile<Dot, Dot::kTileRows>(inputs_.row_range(row, rows), weight, out.row_range(row, rows), lookahead);
       row += rows;
     }
   }
 
  private:
-  const std::byte* const* inputs_;
+  Matrix<const std::byte> inputs_;
   int32_t tiles_;
   int32_t tile_rows_;
   int32_t taller_tiles_;
@@ -223,18 +212,18 @@ class QuadSweep {
 // With few input rows memory is the limit, and the processor's own prefetcher does best on long streams. So a quad then
 // takes a row from each quarter of the weight, and not four neighbours.
 template <typename Dot>
-void multiply(PreparedRows inputs, Matrix<const Bf16> weight, Matrix<float> out) {
+void multiply(Panel inputs, Matrix<const Bf16> weight, Matrix<float> out) {
   constexpr int64_t kShortestStreamBytes = 16 * kKiB;
   const int32_t quads = ceil_div(weight.rows, kQuadRows);
   const int64_t row_bytes = weight.stride * sizeof(Bf16);
-  const bool streams = std::ssize(inputs) <= kStreamingRows && quads * row_bytes >= kShortestStreamBytes;
-  const QuadSweep<Dot, Dot::kTileRows, Bf16Quad> sweep(inputs, weight.cols, streams ? 0 : kQuadRows * row_bytes);
+  const bool streams = inputs.rows <= kStreamingRows && quads * row_bytes >= kShortestStreamBytes;
+  const QuadSweep<Dot> sweep(inputs, streams ? 0 : kQuadRows * row_bytes);
   const bool has_tails = weight.cols % kChunkValues != 0;
   Tail tails[kQuadRows];
-  const Bf16Quad tail{tails[0].values, tails[1].values, tails[2].values, tails[3].values};
+  const Quad tail{tails[0].values, tails[1].values, tails[2].values, tails[3].values};
 
   for (int32_t index = 0; index < quads; ++index) {
-    Bf16Quad quad;
+    Quad quad;
     for (int i = 0; i < kQuadRows; ++i) {
       quad.rows[i] = weight.row(std::min(streams ? i * quads + index : index * kQuadRows + i, weight.rows - 1));
       if (has_tails) tails[i] = Tail(quad.rows[i], weight.cols);
@@ -243,45 +232,14 @@ void multiply(PreparedRows inputs, Matrix<const Bf16> weight, Matrix<float> out)
     sweep.run(
         {quad, weight.cols / kChunkValues, has_tails ? &tail : nullptr}, quad.rows[0],
         streams ? dense_matrix(apart[0], kStreamingRows, kQuadRows) : out.column_range(index * kQuadRows, kQuadRows));
-    for (int32_t row = 0; streams && row < std::ssize(inputs); ++row) {
+    for (int32_t row = 0; streams && row < inputs.rows; ++row) {
       for (int i = 0; i < kQuadRows; ++i) out.at(row, i * quads + index) = apart[row][i];
     }
   }
 }
 
-// A few rows decode as they go. More share one decoded copy of each quad.
 template <typename Dot>
-void multiply_mxfp4(PreparedRows inputs, Mxfp4Matrix weight, Matrix<float> out) {
-  constexpr int kFewRows = Dot::kTileRows == 6 ? 4 : 2;
-  constexpr int32_t kMaxDecodedColumns = 8192;
-  constexpr int32_t kScaleLookaheadBytes = 1024;
-  const int32_t chunks = weight.cols / kChunkValues;
-  const int64_t quad_bytes = weight.cols * sizeof(uint16_t);
-  const QuadSweep<Dot, kFewRows, Mxfp4Quad> direct(inputs, weight.cols, quad_bytes);
-  const QuadSweep<Dot, Dot::kTileRows, Bf16Quad> shared(inputs, weight.cols, quad_bytes);
-  const Mxfp4Table* tables = mxfp4_tables().data();
-  HWY_ALIGN uint32_t decoded[kQuadRows][kMaxDecodedColumns / 2 + kLineBytes];
-
-  for (int32_t first = 0; first < weight.rows; first += kQuadRows) {
-    const Mxfp4Matrix rows = weight.row_range(first, kQuadRows);
-    const Mxfp4Quad quad{rows.codes, rows.scales, tables};
-    // Every decode waits for its scale, and these come too slowly for the processor to see a stream in them.
-    for (int32_t i = 0; i < weight.cols / kMxfp4Block * kQuadRows; i += kLineBytes)
-      __builtin_prefetch(rows.scales + i + kScaleLookaheadBytes);
-    if (std::ssize(inputs) <= kFewRows || weight.cols > kMaxDecodedColumns) {
-      direct.run({quad, chunks, nullptr}, rows.codes, out.column_range(first, kQuadRows));
-      continue;
-    }
-    for (int32_t chunk = 0; chunk < chunks; ++chunk) {
-      MOAT_UNROLL
-      for (int row = 0; row < kQuadRows; ++row)
-        hn::Store(quad.pairs(chunk, row), kPairs, decoded[row] + chunk * kLanes);
-    }
-    Bf16Quad copy;
-    for (int row = 0; row < kQuadRows; ++row) copy.rows[row] = reinterpret_cast<const Bf16*>(decoded[row]);
-    shared.run({copy, chunks, nullptr}, rows.codes, out.column_range(first, kQuadRows));
-  }
-}
+constexpr Bf16Product kBf16Product{{6, 512 * kKiB, panel_bytes<Dot>, fill_panel<Dot>}, multiply<Dot>};
 
 }  // namespace
 }  // namespace moat::cpu::HWY_NAMESPACE
