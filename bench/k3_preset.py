@@ -18,20 +18,23 @@ def write_config(folder: Path, config: dict[str, Any]) -> Path:
     return folder
 
 
-def write_k3(folder: Path) -> Path:
+def short_rank_config(layers: int, experts: int) -> dict[str, Any]:
+    """A model of its own, whose layers have the shapes of one rank among eight."""
     config = json.loads((ROOT / "conformance/configs/k3-rank.json").read_text())
-    mla_layers = [*range(4, LAYERS, 4), LAYERS]
-    config["text_config"].update(
-        num_hidden_layers=LAYERS,
-        vocab_size=VOCABULARY,
-        num_attention_heads=96,
-        intermediate_size=33_792,
-        moe_intermediate_size=3072,
-        num_experts=896,
-    )
+    mla_layers = [*range(4, layers, 4), layers]
+    config["text_config"].update(num_hidden_layers=layers, num_experts=experts)
     config["text_config"]["linear_attn_config"].update(
-        num_heads=96, full_attn_layers=mla_layers, kda_layers=[n for n in range(1, LAYERS) if n not in mla_layers]
+        full_attn_layers=mla_layers, kda_layers=[n for n in range(1, layers) if n not in mla_layers]
     )
+    return config
+
+
+def write_k3(folder: Path) -> Path:
+    config = short_rank_config(LAYERS, 896)
+    config["text_config"].update(
+        vocab_size=VOCABULARY, num_attention_heads=96, intermediate_size=33_792, moe_intermediate_size=3072
+    )
+    config["text_config"]["linear_attn_config"].update(num_heads=96)
     return write_config(folder, config)
 
 

@@ -9,6 +9,7 @@ struct Ceilings {
   double flops_per_second = 0;  // of a large bf16 product
   double launch_seconds = 0;    // of a kernel that only waits for the one before
   double collective_overrun_seconds = 0;
+  double upload_bytes_per_second = 0;  // from page-locked memory
 };
 
 Ceilings measure_ceilings();

@@ -6,6 +6,13 @@ namespace moat::bench {
 
 std::vector<BenchRow> mla_rows() {
   const auto prefill = [](int32_t rows) { return probe::mla_attend_slice_case({.heads = kHeads, .rows = rows}); };
+  const auto long_prefill = [](int32_t rows, double target_microseconds) {
+    probe::MlaSlicesShape shape{.heads = kHeads, .rows = rows, .watched_rows = 37};
+    BenchRow row{probe::mla_attend_slice_case(shape), target_microseconds};
+    shape.skips_unwatched = true;
+    row.sample = probe::mla_attend_slice_case(shape);
+    return row;
+  };
   return {{probe::mla_attend_case(probe::uniform_batch(1, 128 * 1024 - 1), kHeads), 50},
           {probe::mla_attend_case(probe::uniform_batch(64, 8 * 1024 - 1), kHeads), 156},
           {probe::mla_attend_case(probe::uniform_batch(1, 1499), kHeads)},
@@ -16,8 +23,8 @@ std::vector<BenchRow> mla_rows() {
           {probe::mla_attend_slice_case({.heads = kHeads, .context = 32'512, .rows = 256})},
           {prefill(1024)},
           {prefill(kPrefillRows), 530},
-          {prefill(32'768), 6530},
-          {prefill(172'032), 208'000}};
+          long_prefill(32'768, 6530),
+          long_prefill(172'032, 208'000)};
 }
 
 }  // namespace moat::bench

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "ops/probe/case.h"
@@ -15,6 +16,8 @@ struct BenchRow {
   probe::Case subject;
   double target_microseconds = 0;  // on an H200; 0 for none
   bool has_blas_peer = false;
+  // For a subject too large to check whole: a case that computes only the values that the subject watches.
+  std::optional<probe::Case> sample;
 };
 
 std::vector<BenchRow> linear_rows();

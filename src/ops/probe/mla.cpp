@@ -59,6 +59,21 @@ Case describe_projection(std::string name, int32_t rows, int32_t heads) {
           .flops = 2.0 * rows * heads * kMlaHeadDim * kMlaLatentDim};
 }
 
+Run attend_singly(const MlaAttendSliceArgs& whole, int32_t first_row, int32_t row_step) {
+  return [=](Ops& ops) {
+    for (int32_t row = first_row; row < whole.query.rows; row += row_step) {
+      MlaAttendSliceArgs one = whole;
+      one.query = whole.query.row_range(row, 1);
+      one.query_position += row;
+      one.key_value = whole.key_value.top(one.query_position + 1);
+      one.shared_key = whole.shared_key.top(one.query_position + 1);
+      if (whole.gate) one.gate = whole.gate.row_range(row, 1);
+      one.out = whole.out.row_range(row, 1);
+      ops.mla_attend_slice(one);
+    }
+  };
+}
+
 }  // namespace
 
 Case mla_store_case(const BatchShape& shape, CacheType type, int32_t query_width) {
@@ -173,7 +188,16 @@ Case mla_attend_slice_case(const MlaSlicesShape& shape) {
         .partial = fixture.blank<float>(shape.rows, width),
         .log_sum_exp = fixture.blank<float>(shape.rows, shape.heads),
         .gate = make_gate(fixture, shape.gated, shape.rows, shape.heads),
-        .out = fixture.output("out", shape.rows, width, bf16_tolerance(kAttentionRoundings).in_groups_of(kMlaHeadDim))};
+        .out = fixture.blank(shape.rows, width)};
+    const Tolerance tolerance = bf16_tolerance(kAttentionRoundings).in_groups_of(kMlaHeadDim);
+    if (shape.watched_rows == 0) {
+      fixture.watch_with_margins("out", whole.out, tolerance);
+    } else {
+      const int32_t step = shape.rows / shape.watched_rows;
+      const int32_t first = (shape.rows - 1) % step;
+      fixture.watch("out", whole.out.every_nth_row(first, step), tolerance);
+      if (shape.skips_unwatched) return attend_singly(whole, first, step);
+    }
     return [=](Ops& ops) {
       for (MlaAttendSliceArgs slice = whole; slice.key_position < tokens; slice.key_position += slice_tokens) {
         const int32_t count = std::min(slice_tokens, tokens - slice.key_position);

@@ -20,6 +20,8 @@ struct MlaSlicesShape {
   int32_t rows = 0;
   int32_t slice_tokens = 0;  // 0 for one slice
   bool gated = true;
+  int32_t watched_rows = 0;      // spread evenly, up to the last; 0 for all
+  bool skips_unwatched = false;  // computes those rows alone, one at a time
 };
 Case mla_attend_slice_case(const MlaSlicesShape& shape);
 
