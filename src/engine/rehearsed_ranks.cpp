@@ -47,8 +47,21 @@ void RehearsedRanks::gather_bytes(Matrix<std::byte> values) {
   // A rehearsal is rank 0, whose shard comes first.
   const Matrix<std::byte> own = own_columns(values);
   const int64_t bytes = int64_t{values.rows} * values.cols;
-  ops_->fake_collective({own, values.column_range(own.cols, values.cols - own.cols),
-                         all_gather_seconds(bytes) + crossing_seconds(bytes, 1)});
+  ops_->fake_collective({own, values.column_range(own.cols, values.cols - own.cols), half_seconds(bytes)});
+}
+
+void RehearsedRanks::sum_own_rows(Matrix<Bf16> values) {
+  ops_->fake_collective({.seconds = half_seconds(int64_t{values.rows} * values.cols * int64_t{sizeof(Bf16)})});
+}
+
+// Exact copies of a row would all choose the same experts, which flatters the speed. So each is shifted a little more.
+void RehearsedRanks::gather_rows(Matrix<Bf16> values) {
+  constexpr int32_t kShiftBytes = 16;
+  const int32_t bytes = values.rows * values.cols * int32_t{sizeof(Bf16)};
+  const int32_t own_bytes = bytes / shard_.count;
+  const auto all = dense_matrix(reinterpret_cast<std::byte*>(values.data), 1, bytes);
+  ops_->fake_collective({all.column_range(kShiftBytes, own_bytes - kShiftBytes),
+                         all.column_range(own_bytes, bytes - own_bytes), half_seconds(bytes)});
 }
 
 void RehearsedStages::receive(std::span<std::byte> bytes) {

@@ -22,9 +22,13 @@ class RehearsedRanks final : public Communicator {
 
   Shard shard() const override { return shard_; }
   void all_reduce(Matrix<Bf16> values) override;
+  void sum_own_rows(Matrix<Bf16> values) override;
+  void gather_rows(Matrix<Bf16> values) override;
 
  private:
   void gather_bytes(Matrix<std::byte> values) override;
+  // Of a gather or a scatter.
+  double half_seconds(int64_t bytes) const { return all_gather_seconds(bytes) + crossing_seconds(bytes, 1); }
   // Each node sends the other nodes' share of the bytes, so many times.
   double crossing_seconds(int64_t bytes, int32_t times) const;
 

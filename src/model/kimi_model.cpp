@@ -13,6 +13,10 @@ namespace {
 // Between two uses of one copy, a step reads over a gigabyte of other weights, so none is found in a cache.
 constexpr int32_t kRehearsedExpertCopies = 8;
 
+// From this many rows on, each rank keeps the residual stream of only its share of them. That splits an all-reduce in
+// two, which costs about as much as mixing 256 rows.
+constexpr int32_t kMinSharedOutRows = 384;
+
 }  // namespace
 
 KimiModel::KimiModel(const KimiConfig& config, const Placement& placement, const Capacity& capacity, Arenas& arenas,
@@ -26,7 +30,7 @@ KimiModel::KimiModel(const KimiConfig& config, const Placement& placement, const
                    .has_draft = !tapped_layers.empty()},
                   placement, table_) {
   Arena& workspace = arenas.workspace;
-  const int32_t rows = capacity.max_rows();
+  const int32_t rows = round_up(capacity.max_rows(), placement.shard.count);
   const int32_t hidden = config.hidden;
   const int32_t first_layer = placement.first_layer(config.layer_count());
   const int32_t end_layer = placement.end_layer(config.layer_count());
@@ -105,40 +109,60 @@ void KimiModel::finish_loading(Device& device) const {
   for (const Layer& layer : layers_) layer.attention->finish_loading(device);
 }
 
+bool KimiModel::shares_out(int32_t rows) const {
+  const int64_t widest_bytes = int64_t{std::max(normed_.cols, taps_.cols)} * int64_t{sizeof(Bf16)};
+  const int32_t ranks = placement_.shard.count;
+  return ranks > 1 && rows >= kMinSharedOutRows && round_up(rows, ranks) * widest_bytes <= INT32_MAX;
+}
+
 void KimiModel::forward(const Pass& pass) const {
   const int32_t rows = pass.batch.row_count;
-  const Matrix<Bf16> normed = normed_.top(rows);
-  const Matrix<Bf16> delta = stream_.top(rows);
+  const bool is_shared_out = shares_out(rows);
+  const int32_t padded_rows = is_shared_out ? round_up(rows, placement_.shard.count) : rows;
+  const auto kept = [&](Matrix<Bf16> all) {
+    return is_shared_out ? pass.ranks.own_rows(all.top(padded_rows)) : all.top(rows);
+  };
+  const Matrix<Bf16> delta = kept(stream_);
+  const auto bank = [&](int32_t first_block, int32_t count) {
+    return stream_.row_range(padded_rows + first_block * delta.rows, count * delta.rows);
+  };
   int32_t blocks = incoming_blocks_;
   bool starts_sum = placement_.is_first_stage();
 
   const auto read = [&](const Reader& reader) {
     pass.ops.residual({.delta = delta,
-                       .sum = stream_.row_range((1 + blocks) * rows, rows),
+                       .sum = bank(blocks, 1),
                        .starts_sum = starts_sum,
-                       .bank = stream_.row(rows),
+                       .bank = bank(0, blocks).data,
                        .blocks = blocks,
-                       .block_stride = rows * stream_.stride,
+                       .block_stride = delta.rows * stream_.stride,
                        .mix_norm = reader.mix_norm,
                        .mix_proj = reader.mix_proj,
                        .norm = reader.norm,
                        .epsilon = epsilon_,
-                       .out = normed,
-                       .tap = reader.tap ? reader.tap.top(rows) : reader.tap});
+                       .out = kept(normed_),
+                       .tap = reader.tap ? kept(reader.tap) : reader.tap});
+    if (is_shared_out) pass.ranks.gather_rows(normed_.top(padded_rows));
     starts_sum = false;
   };
   const auto run = [&](const Sublayer& sublayer) {
-    sublayer.run(pass, normed, delta);
-    pass.ranks.all_reduce(delta);
+    sublayer.run(pass, normed_.top(rows), stream_.top(rows));
+    is_shared_out ? pass.ranks.sum_own_rows(stream_.top(padded_rows)) : pass.ranks.all_reduce(delta);
   };
   const auto cross = [&](Crossing crossing, bool has_taps) {
     const int64_t piece_values = normed_.rows * normed_.stride;
+    if (is_shared_out) {
+      cross_own(pass, crossing, delta);
+      cross_own(pass, crossing, bank(0, 1 + blocks));
+      if (has_taps) cross_own(pass, crossing, kept(taps_));
+      return;
+    }
     cross_stages(pass, crossing, stream_.top((2 + blocks) * rows), piece_values);
     if (has_taps) cross_stages(pass, crossing, taps_.top(rows), piece_values);
   };
 
   if (striping_) striping_->begin(pass);
-  placement_.is_first_stage() ? vocabulary_.embed(pass, delta) : cross(Crossing::kReceive, receives_taps_);
+  placement_.is_first_stage() ? vocabulary_.embed(pass, stream_.top(rows)) : cross(Crossing::kReceive, receives_taps_);
   for (const Layer& layer : layers_) {
     read(layer.attention_reader);
     if (layer.opens_block) {
@@ -150,7 +174,9 @@ void KimiModel::forward(const Pass& pass) const {
     run(*layer.feed_forward);
   }
   if (!placement_.is_last_stage()) cross(Crossing::kSend, sends_taps_);
-  if (placement_.samples()) read(head_reader_);
+  if (!placement_.samples()) return;
+  read(head_reader_);
+  if (is_shared_out && taps_.cols > 0) pass.ranks.gather_rows(taps_.top(padded_rows));
 }
 
 }  // namespace moat

@@ -44,6 +44,8 @@ class KimiModel final : public Model {
   Reader make_reader(const KimiConfig& config, const std::string& mixer, const std::string& norm);
   Layer make_layer(const KimiConfig& config, int32_t index, const Capacity& capacity, Arenas& arenas);
   std::unique_ptr<Sublayer> make_feed_forward(const KimiConfig& config, int32_t index, const SublayerSite& site);
+  // Whether the ranks divide a batch's residual stream among them by row.
+  bool shares_out(int32_t rows) const;
 
   Placement placement_;
   float epsilon_;
@@ -58,7 +60,7 @@ class KimiModel final : public Model {
   bool sends_taps_ = false;
 
   // The last sublayer's output, the banked blocks, then the running sum, which becomes a block where it lies. They are
-  // packed by each batch's rows, so that they cross to the next stage in one piece.
+  // packed by the rows that this rank keeps of each batch, so that they cross to the next stage in one piece.
   Matrix<Bf16> stream_;
   Matrix<Bf16> normed_;
   Matrix<Bf16> taps_;

@@ -29,6 +29,18 @@ class Communicator {
         {reinterpret_cast<std::byte*>(values.data), values.rows, values.cols * kBytes, values.stride * kBytes});
   }
 
+  // An all-reduce in two halves, between which a rank has only own_rows(values). The matrix is dense and of any size
+  // under 2 GiB, and the ranks divide its rows.
+  virtual void sum_own_rows(Matrix<Bf16> values) { all_reduce(values); }
+  virtual void gather_rows(Matrix<Bf16> values) { all_gather(dense_matrix(values.data, 1, values.rows * values.cols)); }
+
+  template <typename T>
+  Matrix<T> own_rows(Matrix<T> values) const {
+    const Shard own = shard();
+    const int32_t height = values.rows / own.count;
+    return values.row_range(own.rank * height, height);
+  }
+
   template <typename T>
   Matrix<T> own_columns(Matrix<T> values) const {
     const Shard own = shard();

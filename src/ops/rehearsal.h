@@ -18,8 +18,9 @@ struct FillRandomArgs {
   uint64_t seed = 0;
 };
 
-// Fills each row of `gathered`, if there is one, with copies of that row of `shard`, and holds the stream until
-// `seconds` have passed since all earlier work ended. Rows are aligned to 16 bytes, in width too.
+// Fills each row of `gathered`, if there is one, with copies of that row of `shard`, the last perhaps cut short, and
+// holds the stream until `seconds` have passed since all earlier work ended. Rows are aligned to 16 bytes, in width
+// too.
 struct FakeCollectiveArgs {
   Matrix<const std::byte> shard;
   Matrix<std::byte> gathered;

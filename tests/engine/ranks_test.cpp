@@ -1,5 +1,7 @@
 #include <gmock/gmock.h>
 
+#include <set>
+
 #include "base/error.h"
 #include "engine/harness.h"
 #include "engine/memory_plan.h"
@@ -61,6 +63,39 @@ TEST_P(Ranks, AgreeWithOneRankColdAndWarm) {
     return generator.stats().scheduler.verify_rounds - before;
   };
   EXPECT_NEAR(rounds(*engine), rounds(*alone), 2);
+}
+
+TEST(ManyRanks, ShareOutTheRowsOfALongChunk) {
+  const auto long_chunks = [](int32_t tp, int32_t pp) {
+    EngineOptions options = options_for({tp, pp, 1, SpeculativeAlgorithm::kDspark});
+    options.max_prefill_rows = 512;
+    return options;
+  };
+  const auto alone = start_engine(long_chunks(1, 1), test::make_gpu_like_backend());
+  const test::ThreadedEngine engine(long_chunks(4, 2));
+  const Request request = test::text_request(445, 48);  // the last rank's rows end in padding
+  const Update output = generate(*engine, request);
+  EXPECT_LT(gap_to_prefill(*alone, request, output), kRoundingNats);
+  EXPECT_LT(test::mean_gap(test::score_prompt(*engine, request.prompt), test::score_prompt(*alone, request.prompt)),
+            kRoundingNats);
+
+  // The draft needs the taps of every rank's rows.
+  const int64_t before = alone->stats().scheduler.verify_rounds;
+  generate(*alone, request);
+  EXPECT_NEAR((*engine).stats().scheduler.verify_rounds, alone->stats().scheduler.verify_rounds - before, 2);
+}
+
+TEST(Rehearsal, GivesNoTwoGatheredRowsTheSameValues) {
+  const Backend backend = test::make_gpu_like_backend();
+  RehearsedRanks ranks({0, 4}, {}, *backend.ops);
+  std::vector<Bf16> values(size_t{8} * 64, to_bf16(NAN));
+  for (int32_t i = 0; i < 2 * 64; ++i) values[i] = to_bf16(static_cast<float>(i));
+  const Matrix<Bf16> rows = dense_matrix(values.data(), 8, 64);
+  ranks.gather_rows(rows);
+  std::set<float> firsts;
+  for (int32_t row = 0; row < rows.rows; ++row) firsts.insert(to_float(rows.at(row, 0)));
+  EXPECT_EQ(firsts.size(), 8);
+  EXPECT_TRUE(std::ranges::none_of(values, [](Bf16 value) { return std::isnan(to_float(value)); }));
 }
 
 std::string degrees_name(const testing::TestParamInfo<Degrees>& info) {

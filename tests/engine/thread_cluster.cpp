@@ -5,6 +5,7 @@
 #include <map>
 #include <mutex>
 #include <tuple>
+#include <utility>
 
 #include "base/backoff.h"
 #include "base/error.h"
@@ -64,7 +65,24 @@ class ThreadRanks final : public Communicator {
     std::ranges::transform(sums, own.begin(), to_bf16);
   }
 
+  void sum_own_rows(Matrix<Bf16> values) override {
+    without_limit([&] { all_reduce(values); });
+    const Matrix<Bf16> own = own_rows(values);
+    std::fill(values.data, own.data, to_bf16(NAN));
+    std::fill(own.row(own.rows), values.row(values.rows), to_bf16(NAN));
+  }
+
+  void gather_rows(Matrix<Bf16> values) override {
+    without_limit([&] { Communicator::gather_rows(values); });
+  }
+
  private:
+  void without_limit(const std::function<void()>& collective) {
+    const int64_t limit = std::exchange(max_bytes_, INT32_MAX);
+    collective();
+    max_bytes_ = limit;
+  }
+
   void gather_bytes(Matrix<std::byte> values) override {
     const Matrix<std::byte> own = own_columns(values);
     Message packed;

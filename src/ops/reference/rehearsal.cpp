@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <chrono>
 #include <cstring>
 #include <thread>
@@ -30,7 +31,8 @@ void fake_collective(const FakeCollectiveArgs& args) {
   const auto end = Clock::now() + std::chrono::duration<double>(args.seconds);
   for (int32_t row = 0; args.gathered && row < args.gathered.rows; ++row) {
     for (int32_t column = 0; column < args.gathered.cols; column += args.shard.cols) {
-      std::memmove(&args.gathered.at(row, column), args.shard.row(row), args.shard.cols);
+      std::memmove(&args.gathered.at(row, column), args.shard.row(row),
+                   std::min(args.shard.cols, args.gathered.cols - column));
     }
   }
   // A sleep would overshoot a few microseconds many times over.

@@ -58,6 +58,7 @@ struct NcclLibrary::Api {
   MOAT_IMPORT(destroy, ncclCommDestroy, int(void* group));
   MOAT_IMPORT(abort, ncclCommAbort, int(void* group));
   MOAT_IMPORT(all_reduce, ncclAllReduce, int(const void*, void*, size_t, int type, int op, void* group, void* stream));
+  MOAT_IMPORT(scatter, ncclReduceScatter, int(const void*, void*, size_t, int type, int op, void* group, void* stream));
   MOAT_IMPORT(all_gather, ncclAllGather, int(const void*, void*, size_t, int type, void* group, void* stream));
   MOAT_IMPORT(send, ncclSend, int(const void*, size_t, int type, int peer, void* group, void* stream));
   MOAT_IMPORT(receive, ncclRecv, int(void*, size_t, int type, int peer, void* group, void* stream));
@@ -92,6 +93,12 @@ NcclGroup::~NcclGroup() { api_.destroy(handle_); }
 void NcclGroup::all_reduce(Bf16* values, int64_t count) {
   prepare_call();
   check(api_.all_reduce(values, values, count, kBfloat16, kSum, handle_, gpu_.stream), "queue an all-reduce");
+}
+
+void NcclGroup::reduce_scatter(Bf16* shares, int64_t share_values) {
+  prepare_call();
+  check(api_.scatter(shares, shares + shard_.rank * share_values, share_values, kBfloat16, kSum, handle_, gpu_.stream),
+        "queue a reduce-scatter");
 }
 
 void NcclGroup::all_gather(std::byte* shares, int64_t share_bytes) {

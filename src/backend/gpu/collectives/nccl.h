@@ -38,6 +38,8 @@ class NcclGroup {
   Shard shard() const { return shard_; }
 
   void all_reduce(Bf16* values, int64_t count);
+  // Only this rank's share of the sum is made.
+  void reduce_scatter(Bf16* shares, int64_t share_values);
   // `shares` has each rank's in turn, and this rank's is filled.
   void all_gather(std::byte* shares, int64_t share_bytes);
   void send(std::span<const std::byte> bytes, int32_t to);

@@ -14,6 +14,7 @@ class NcclCommunicator final : public Communicator {
     device.fill(shares_.data(), max_bytes, std::byte{0});
     for (int64_t bytes = max_bytes; bytes >= 16 * group.shard().count; bytes /= 8) {
       group.all_reduce(shares_.data<Bf16>(), bytes / int64_t{sizeof(Bf16)});
+      group.reduce_scatter(shares_.data<Bf16>(), bytes / int64_t{sizeof(Bf16)} / group.shard().count);
       group.all_gather(shares_.data(), bytes / group.shard().count);
     }
     device.synchronize();
@@ -22,6 +23,10 @@ class NcclCommunicator final : public Communicator {
   Shard shard() const override { return group_.shard(); }
 
   void all_reduce(Matrix<Bf16> values) override { group_.all_reduce(values.data, int64_t{values.rows} * values.cols); }
+
+  void sum_own_rows(Matrix<Bf16> values) override {
+    group_.reduce_scatter(values.data, int64_t{own_rows(values).rows} * values.cols);
+  }
 
  private:
   void gather_bytes(Matrix<std::byte> values) override {

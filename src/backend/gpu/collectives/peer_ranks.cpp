@@ -72,6 +72,8 @@ class PeerCommunicator final : public Communicator {
     peer_all_reduce(gpu_, peers_, values);
   }
 
+  void sum_own_rows(Matrix<Bf16> values) override { plain_.sum_own_rows(values); }
+
  private:
   void gather_bytes(Matrix<std::byte> values) override {
     if (int64_t{values.rows} * values.cols > kMaxPeerBytes || !has_vector_shares(values, shard().count)) {
