@@ -15,13 +15,13 @@ std::vector<BenchRow> linear_rows() {
     add(linear_case({count, kHidden, 1536}), 7.5);
     add(linear_case({count, kHidden, 896}), 5.5);
   }
-  for (const int32_t count : {32, 128}) {
+  for (const int32_t count : {32, 128, 192}) {
     add(linear_case({count, kHidden, 6288}));
     add(linear_case({count, 1536, kHidden}));
   }
-  for (const int32_t count : {1, 8, 32, 128}) {
+  for (const int32_t count : {1, 8, 32, 128, 192}) {
     add(probe::linears_case({{count, kHidden, 896, true}, {count, kHidden, 1536}, {count, kHidden, 448}}));
-    add(probe::glu_norm_linear_case({count, 768, 3584, 448, kHidden}));
+    add(linear_case({count, 1216, kHidden}));
   }
   add(linear_case({1, kHidden, 20'480, true}));
   add(linear_case({1, 256, 163'840, true, true}));

@@ -21,12 +21,14 @@ constexpr int32_t kPrefillRows = kMlaMaxAbsorbedRows + 32;
 constexpr int32_t kContext = 300;
 constexpr int32_t kSequences = 3;
 // A GPU changes to another kernel between these.
-constexpr std::array kProductRows = {12, 24, 48, 160, 400, 1600};
+constexpr std::array kProductRows = {12, 24, 48, 64, 96, 128, 160, 192, 256, 400, 1600};
 // Long enough to be cut among blocks, with one row and with the widest verify step.
 constexpr int32_t kCutContext = 1100;
 constexpr std::array kSteppingRows = {1, 1 + kMaxProposals};
 constexpr std::array kTunedRows = {1,   2,   3,   4,   6,   8,   12,   16,   24,   32,   48,   64,  96,
                                    128, 192, 256, 384, 512, 768, 1024, 1536, 2048, 3072, 4096, 8192};
+constexpr int32_t kMostTunedProductRows = 256;  // beyond this there is only the vendor's library
+
 constexpr int32_t kLoadRows = 4096;
 constexpr int32_t kLoadUsers = 32;
 
@@ -42,8 +44,7 @@ void add_dense(const KimiConfig& model, int32_t ranks, std::vector<Case>& cases)
                              linears_case({{1, hidden, model.moe.experts, true}, {1, hidden, 2 * shared_inner}}),
                              rms_norm_case({kPrefillRows, hidden}), glu_case(kPrefillRows, shared_inner, activation)});
   if (model.moe.latent > 0) {
-    cases.push_back(
-        glu_norm_linear_case({1, shared_inner, model.moe.latent, model.moe.latent / ranks, hidden, activation}));
+    cases.push_back(glu_and_norm_case({1, shared_inner, model.moe.latent, model.moe.latent / ranks, activation}));
   }
 }
 
@@ -194,15 +195,36 @@ std::vector<Case> heaviest_cases(const DenseConfig& model, int32_t ranks, CacheT
 }
 
 std::vector<Case> tunable_cases(const KimiConfig& model, int32_t ranks) {
+  const int32_t hidden = model.hidden;
+  const int32_t heads = model.kda.heads / ranks;
+  const int32_t shared_inner = model.moe.shared_inner / ranks;
+  const int32_t latent = model.moe.latent / ranks;
+  const int32_t gate_width = model.kda.has_full_rank_gate ? heads * kKdaDim : kKdaDim;
+  const int32_t kda_outputs = round_up(3 * heads * kKdaDim + gate_width + kKdaDim + heads, 16);
   std::vector<Case> cases;
-  cases.reserve(kTunedRows.size());
   for (const int32_t rows : kTunedRows) {
     cases.push_back(experts_case(experts_shape(model, ranks, rows, model.moe.experts, model.moe.chosen)));
+    if (rows > kMostTunedProductRows) continue;
+    cases.insert(cases.end(),
+                 {linear_case({rows, hidden, kda_outputs}), linear_case({rows, heads * kKdaDim, hidden}),
+                  linears_case({{rows, hidden, model.moe.experts, true}, {rows, hidden, latent + 2 * shared_inner}}),
+                  linear_case({rows, shared_inner + latent, hidden})});
   }
   return cases;
 }
 
-std::vector<Case> tunable_cases(const DenseConfig& /*model*/, int32_t /*ranks*/) { return {}; }
+std::vector<Case> tunable_cases(const DenseConfig& model, int32_t ranks) {
+  const int32_t hidden = model.hidden;
+  const int32_t inner = model.inner / ranks;
+  std::vector<Case> cases;
+  for (const int32_t rows : kTunedRows) {
+    if (rows > kMostTunedProductRows) break;
+    cases.insert(cases.end(), {linear_case({rows, hidden, (model.heads + 2 * model.kv_heads) / ranks * model.head_dim}),
+                               linear_case({rows, model.heads / ranks * model.head_dim, hidden}),
+                               linear_case({rows, hidden, 2 * inner}), linear_case({rows, inner, hidden})});
+  }
+  return cases;
+}
 
 }  // namespace
 

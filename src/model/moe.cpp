@@ -5,6 +5,13 @@
 #include "model/dense_mlp.h"
 
 namespace moat {
+namespace {
+
+// From this many rows on, the shared experts' first product is long enough to be worth a launch of its own, which hides
+// behind a collective.
+constexpr int32_t kMinOverlappedRows = 160;
+
+}  // namespace
 
 ExpertShape whole_expert_shape(const KimiConfig& config) {
   return {config.moe.is_mxfp4 ? ExpertFormat::kMxfp4 : ExpertFormat::kBf16,
@@ -22,19 +29,22 @@ Moe::Moe(const KimiConfig& config, ExpertGroup experts, Matrix<int32_t> choices,
   const int32_t latent = config_.latent;
   const int32_t shared_inner = config_.shared_inner;
 
-  std::vector<TensorSpec> inputs = {site.linear("gate", config_.experts, hidden, Split::kNone),
-                                    site.linear("shared_experts.gate_proj", shared_inner, hidden, Split::kRows),
-                                    site.linear("shared_experts.up_proj", shared_inner, hidden, Split::kRows)};
+  std::vector<TensorSpec> inputs = {
+      site.linear("gate", config_.experts, hidden, Split::kNone),
+  };
   std::vector<TensorSpec> outputs = {site.output_linear("shared_experts.down_proj", hidden, shared_inner)};
   if (latent > 0) {
     inputs.push_back(site.linear("routed_expert_down_proj", latent, hidden, Split::kRows));
     outputs.push_back(site.output_linear("routed_expert_up_proj", hidden, latent));
     latent_norm_ = table.vector(norm_spec(site.prefix + "routed_expert_norm", latent));
   }
+  inputs.push_back(site.linear("shared_experts.gate_proj", shared_inner, hidden, Split::kRows));
+  inputs.push_back(site.linear("shared_experts.up_proj", shared_inner, hidden, Split::kRows));
   const Matrix<const Bf16> input_weight = table.stacked(inputs);
   router_weight_ = input_weight.top(config_.experts);
-  shared_weight_ = input_weight.row_range(config_.experts, 2 * shared_inner / table.shard().count);
-  latent_weight_ = input_weight.row_range(config_.experts + shared_weight_.rows, latent / table.shard().count);
+  latent_weight_ = input_weight.row_range(config_.experts, latent / table.shard().count);
+  shared_weight_ =
+      input_weight.row_range(config_.experts + latent_weight_.rows, 2 * shared_inner / table.shard().count);
   router_bias_ =
       table.floats({{site.prefix + "gate.e_score_correction_bias", config_.experts, 1, Split::kNone, {0, 0}}});
   output_weight_ = table.side_by_side(outputs);
@@ -65,16 +75,20 @@ void Moe::run(const Pass& pass, Matrix<const Bf16> input, Matrix<Bf16> out) cons
   const Matrix<Bf16> latent_in = latent_in_.top(rows);
   const Matrix<Bf16> latent_out = latent_out_.top(rows);
   const LinearArgs to_latent{.input = input, .weight = latent_weight_, .out = pass.ranks.own_columns(latent_in)};
-  pass.ops.linears(std::array{router, shared, to_latent});
-  pass.ranks.all_gather(latent_in);
-  run_routed(pass, latent_in, latent_out);
-  pass.ranks.all_reduce(latent_out);
   const RmsNormArgs own_latent{.input = latent_out,
                                .weight = latent_norm_,
                                .epsilon = epsilon_,
                                .first_column = pass.ranks.shard().rank * latent_weight_.rows,
                                .out = inner.column_range(shared_glu.out.cols, latent_weight_.rows)};
-  pass.ops.glu_norm_linear(shared_glu, own_latent, {.input = inner, .weight = output_weight_, .out = out});
+  const bool overlaps = pass.ranks.shard().count > 1 && rows >= kMinOverlappedRows;
+  const std::array products{router, to_latent, shared};
+  pass.ops.linears(std::span(products).first(overlaps ? 2 : 3));
+  pass.ranks.all_gather(latent_in);
+  run_routed(pass, latent_in, latent_out);
+  const auto sum_latent = [&] { pass.ranks.all_reduce(latent_out); };
+  overlaps ? pass.ops.overlap(sum_latent, [&] { pass.ops.linear(shared); }) : sum_latent();
+  pass.ops.glu_and_norm(shared_glu, own_latent);
+  pass.ops.linear({.input = inner, .weight = output_weight_, .out = out});
 }
 
 void Moe::run_routed(const Pass& pass, Matrix<const Bf16> input, Matrix<Bf16> out) const {

@@ -11,10 +11,14 @@ void Ops::linears(std::span<const LinearArgs> products) {
   for (const LinearArgs& product : products) linear(product);
 }
 
-void Ops::glu_norm_linear(const GluArgs& glu_part, const RmsNormArgs& norm_part, const LinearArgs& product) {
+void Ops::glu_and_norm(const GluArgs& glu_part, const RmsNormArgs& norm_part) {
   glu(glu_part);
   rms_norm(norm_part);
-  linear(product);
+}
+
+void Ops::overlap(const std::function<void()>& collective, const std::function<void()>& work) {
+  collective();
+  work();
 }
 
 std::vector<KernelUse> Ops::take_kernel_uses() { return std::exchange(kernel_uses_, {}); }

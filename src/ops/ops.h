@@ -80,8 +80,11 @@ class Ops {
   // Up to kMaxSharedInputLinears products of one input.
   static constexpr int kMaxSharedInputLinears = 3;
   virtual void linears(std::span<const LinearArgs> products);
-  // Makes the two parts of a product's input, then takes the product.
-  virtual void glu_norm_linear(const GluArgs& glu_part, const RmsNormArgs& norm_part, const LinearArgs& product);
+  // Two ops on as many rows, neither of which reads the other's output.
+  virtual void glu_and_norm(const GluArgs& glu_part, const RmsNormArgs& norm_part);
+
+  // Runs `work` during `collective`, if the device can. Neither may write what the other touches.
+  virtual void overlap(const std::function<void()>& collective, const std::function<void()>& work);
 
   // Working memory on the device, of the size that ops/scratch.h asks for. No op leaves anything in it for the next.
   void set_scratch(std::span<std::byte> scratch) { scratch_ = scratch; }

@@ -3,7 +3,7 @@
 namespace moat {
 
 std::string_view TwinnedOps::family(std::string_view op) {
-  if (op == "linears" || op == "glu_norm_linear") return "linear";
+  if (op == "linears") return "linear";
   if (op == "pack_experts") return "experts";
   return op;
 }

@@ -64,8 +64,8 @@ class TwinnedOps : public Ops {
     call("fake_collective", &Ops::fake_collective, args);
   }
   void linears(std::span<const LinearArgs> products) override { call("linears", &Ops::linears, products); }
-  void glu_norm_linear(const GluArgs& glu_part, const RmsNormArgs& norm_part, const LinearArgs& product) override {
-    call("glu_norm_linear", &Ops::glu_norm_linear, glu_part, norm_part, product);
+  void glu_and_norm(const GluArgs& glu_part, const RmsNormArgs& norm_part) override {
+    call("glu_and_norm", &Ops::glu_and_norm, glu_part, norm_part);
   }
 
  private:

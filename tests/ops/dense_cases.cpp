@@ -33,11 +33,10 @@ std::vector<Case> dense_cases(Scale scale) {
         glu_case(1, 8, kSitu),
         glu_case(3, 136, kSitu),
         glu_case(3, 136, kSilu),
-        glu_norm_linear_case({1, 64, 128, 64, 40}),
-        glu_norm_linear_case({5, 24, 128, 16, 33, kSilu, true}),
-        glu_norm_linear_case({3, 264, 1800, 40, 24}),
-        glu_norm_linear_case({8, 24, 128, 16, 33, kSilu}),
-        glu_norm_linear_case({19, 32, 64, 32, 24}),
+        glu_and_norm_case({1, 64, 128, 64}),
+        glu_and_norm_case({5, 24, 128, 16, kSilu}),
+        glu_and_norm_case({3, 2056, 1800, 40}),
+        glu_and_norm_case({19, 520, 64, 32}),
         residual_case({1, 8}),
         residual_case({.rows = 2, .width = 256, .starts_sum = true, .taps = true}),
         residual_case({.rows = 3, .width = 264, .blocks = 1, .padding_rows = 1}),
@@ -59,13 +58,16 @@ std::vector<Case> dense_cases(Scale scale) {
         linears_case({{130, 256, 64, true}, {130, 256, 200}}),
         linears_case({{100, 2120, 64, true}, {100, 2120, 200, false, true}}),
         linear_case({40, 4096, 520}),
+        linear_case({.rows = 187, .inputs = 1160, .outputs = 1004, .padding_rows = 4}),
+        linear_case({250, 520, 68, true, true}),
+        linear_case({9, 7168, 12}),
         linear_case({900, 16, 20'000, false, true}),
         gather_rows_case(70, 7168),
         rms_norm_case({70, 3584, 448, 448}),
         rms_norm_case({33, 7168}),
         glu_case(70, 4224, kSitu),
-        glu_norm_linear_case({8, 768, 3584, 448, 520}),
-        glu_norm_linear_case({70, 256, 128, 128, 256}),
+        glu_and_norm_case({8, 768, 3584, 448}),
+        glu_and_norm_case({70, 6144, 3584, 3584}),
         residual_case({.rows = 1, .width = 7168, .blocks = 8}),
         residual_case({.rows = 40, .width = 7168, .blocks = 2, .taps = true, .padding_rows = 3}),
         residual_case({.rows = 300, .width = 2304}),
@@ -76,11 +78,11 @@ std::vector<Case> dense_cases(Scale scale) {
     };
   }
   std::vector<Case> cases;
-  for (const int32_t rows : {1, 8, 32, 256}) {
+  for (const int32_t rows : {1, 8, 12, 32, 40, 64, 80, 128, 150, 192, 256}) {
     cases.push_back(linear_case({rows, 7168, 6288}));
     cases.push_back(linear_case({rows, 1536, 7168}));
     cases.push_back(linears_case({{rows, 7168, 896, true}, {rows, 7168, 448}, {rows, 7168, 1536}}));
-    cases.push_back(glu_norm_linear_case({rows, 768, 3584, 448, 7168}));
+    cases.push_back(linear_case({rows, 1216, 7168}));
   }
   // SmolLM2-135M, whose width is not a multiple of 128, and the largest products of Qwen3-0.6B and Llama-3-8B.
   for (const int32_t rows : {1, 24, 64, 300}) {

@@ -59,6 +59,7 @@ void StepProfile::add(const KernelRun& run) {
   }
   Kind& kind = kinds_[current_signature_];
   ++kind.count;
+  std::ranges::stable_sort(current_, {}, &KernelRun::end_ns);  // a second stream's come apart from the first's
   kind.latest.swap(current_);
   current_.clear();
 }

@@ -24,17 +24,17 @@ Matrix<const Bf16> make_weights(Fixture& fixture, int32_t outputs, int32_t input
 }
 
 // Makes weights unless it is given some.
-LinearArgs make_product(Fixture& fixture, const LinearShape& shape, Matrix<const Bf16> input, int roundings = 0,
+LinearArgs make_product(Fixture& fixture, const LinearShape& shape, Matrix<const Bf16> input,
                         Matrix<const Bf16> weight = {}) {
   LinearArgs args{.input = input,
                   .weight = weight ? weight : make_weights(fixture, shape.outputs, input.cols),
                   .accumulate = shape.accumulate};
   const std::string name = "out " + product_name(shape);
   if (shape.f32_out) {
-    args.out_f32 = fixture.output<float>(name, input.rows, shape.outputs, f32_tolerance(roundings));
+    args.out_f32 = fixture.output<float>(name, input.rows, shape.outputs, f32_tolerance());
     if (shape.accumulate) fixture.randomize(args.out_f32);
   } else {
-    args.out = fixture.output(name, input.rows, shape.outputs, bf16_tolerance(roundings));
+    args.out = fixture.output(name, input.rows, shape.outputs, bf16_tolerance());
     if (shape.accumulate) fixture.randomize(args.out);
   }
   return args;
@@ -80,7 +80,7 @@ Case linears_case(const std::vector<LinearShape>& shapes, bool back_to_back) {
     const Matrix<const Bf16> weights = make_weights(fixture, rows, input.cols);
     int32_t first = 0;
     for (const LinearShape& shape : shapes) {
-      products.push_back(make_product(fixture, shape, input, 0, weights.row_range(first, shape.outputs)));
+      products.push_back(make_product(fixture, shape, input, weights.row_range(first, shape.outputs)));
       first += shape.outputs + gap;
     }
     return [products](Ops& ops) { ops.linears(products); };
@@ -137,25 +137,22 @@ Case glu_case(int32_t rows, int32_t width, Activation activation) {
           .set_up = set_up};
 }
 
-Case glu_norm_linear_case(const GluNormLinearShape& shape) {
-  const LinearShape product{shape.rows, shape.glu_width + shape.norm_kept, shape.outputs};
-  Case made = describe_products("glu_norm_linear", {product});
-  made.name += fmt::format("_{}{}_norm{}{}", activation_name(shape.activation), shape.glu_width, shape.norm_width,
-                           shape.norm_first ? "_first" : "");
-  made.set_up = [shape, product](Fixture& fixture) -> Run {
-    const Matrix<Bf16> joined = fixture.blank(shape.rows, product.inputs);
-    const Matrix<Bf16> gate_up = fixture.input(shape.rows, 2 * shape.glu_width, {-3, 3});
-    const GluArgs glu{gate_up.column_range(0, shape.glu_width), gate_up.column_range(shape.glu_width, shape.glu_width),
-                      shape.activation, joined.column_range(shape.norm_first ? shape.norm_kept : 0, shape.glu_width)};
+Case glu_and_norm_case(const GluAndNormShape& shape) {
+  const auto set_up = [shape](Fixture& fixture) -> Run {
+    const GluArgs glu{fixture.input(shape.rows, shape.glu_width, kGates),
+                      fixture.input(shape.rows, shape.glu_width, kUps), shape.activation,
+                      fixture.output("glu", shape.rows, shape.glu_width, bf16_tolerance())};
     const RmsNormArgs norm{.input = fixture.input(shape.rows, shape.norm_width),
                            .weight = fixture.weights(1, shape.norm_width, kNormWeights).data,
                            .epsilon = kEpsilon,
                            .first_column = shape.norm_width - shape.norm_kept,
-                           .out = joined.column_range(shape.norm_first ? 0 : shape.glu_width, shape.norm_kept)};
-    const LinearArgs linear = make_product(fixture, product, joined, 1);
-    return [=](Ops& ops) { ops.glu_norm_linear(glu, norm, linear); };
+                           .out = fixture.output("norm", shape.rows, shape.norm_kept, bf16_tolerance())};
+    return [=](Ops& ops) { ops.glu_and_norm(glu, norm); };
   };
-  return made;
+  return {.name = fmt::format("glu_and_norm/{}x{}_{}_{}of{}", shape.rows, shape.glu_width,
+                              activation_name(shape.activation), shape.norm_kept, shape.norm_width),
+          .bytes = 2.0 * shape.rows * (3 * shape.glu_width + shape.norm_width + shape.norm_kept),
+          .set_up = set_up};
 }
 
 Case residual_case(const ResidualShape& shape) {

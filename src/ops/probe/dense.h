@@ -33,16 +33,14 @@ Case rms_norm_case(const RmsNormShape& shape);
 
 Case glu_case(int32_t rows, int32_t width, Activation activation);
 
-struct GluNormLinearShape {
+struct GluAndNormShape {
   int32_t rows = 1;
   int32_t glu_width = 0;
   int32_t norm_width = 0;
-  int32_t norm_kept = 0;  // its last columns, which the product takes
-  int32_t outputs = 0;
+  int32_t norm_kept = 0;  // its last columns
   Activation activation = kSitu;
-  bool norm_first = false;  // in the product's input
 };
-Case glu_norm_linear_case(const GluNormLinearShape& shape);
+Case glu_and_norm_case(const GluAndNormShape& shape);
 
 struct ResidualShape {
   int32_t rows = 1;

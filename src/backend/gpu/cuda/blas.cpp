@@ -148,7 +148,7 @@ class CublasLt final : public Blas {
     return plan;
   }
 
-  Gpu gpu_;
+  const Gpu& gpu_;
   Api api_;
   std::unique_ptr<void, decltype(&cudaFree)> workspace_{nullptr, cudaFree};
   cublasLtHandle_t handle_ = nullptr;

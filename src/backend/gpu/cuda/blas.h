@@ -16,7 +16,7 @@ class Blas {
   virtual bool try_linear(const LinearArgs& args) = 0;
 };
 
-// Null, after a warning, if cuBLASLt is not installed.
+// Null, after a warning, if cuBLASLt is not installed. Each product goes to the stream that `gpu` has at the time.
 std::unique_ptr<Blas> open_blas(const Gpu& gpu);
 
 }  // namespace moat::gpu

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backend/gpu/cuda/blas.h"
+#include "backend/gpu/cuda/side_stream.h"
 #include "backend/gpu/portable/portable_ops.h"
 #include "ops/kernel_table.h"
 
@@ -23,7 +24,7 @@ class CudaOps final : public PortableOps {
 
   void linear(const LinearArgs& args) override;
   void linears(std::span<const LinearArgs> products) override;
-  void glu_norm_linear(const GluArgs& glu_part, const RmsNormArgs& norm_part, const LinearArgs& product) override;
+  void overlap(const std::function<void()>& collective, const std::function<void()>& work) override;
   void residual(const ResidualArgs& args) override;
 
   void pack_experts(const PackExpertsArgs& args) override;
@@ -40,12 +41,13 @@ class CudaOps final : public PortableOps {
   void gqa_attend(const GqaAttendArgs& args) override;
 
  private:
-  // For products with few rows, whose weights lie back to back. Returns whether it took them.
-  bool try_streaming_linears(std::string_view op, std::span<const LinearArgs> products);
+  // For products whose weights lie back to back.
+  void stacked_linears(std::string_view op, std::span<const LinearArgs> parts);
 
   bool use_sm90_;
   std::shared_ptr<const KernelTable> table_;
   std::unique_ptr<Blas> blas_ = open_blas(gpu());
+  std::unique_ptr<SideStream> side_stream_ = open_side_stream(gpu());
 };
 
 }  // namespace moat::gpu

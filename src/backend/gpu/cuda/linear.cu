@@ -8,9 +8,26 @@
 namespace moat::gpu {
 namespace {
 
-constexpr int kMaxSkinnyRows = 16;
-constexpr int kMaxLoneWgmmaRows = 64;  // beyond this, only a stack of products gains on cuBLASLt
+constexpr int kMaxSkinnyRows = 32;
 constexpr int kMaxStackedRows = 1024;  // beyond this, each product fills the GPU
+
+constexpr std::string_view kSkinny = "mma skinny";
+constexpr std::string_view kLibrary = "cuBLASLt";
+
+struct Candidate {
+  std::string_view name;
+  int32_t wgmma_splits = 0;
+};
+
+// The best inside a model on an H200. Any wgmma kernels come first, in their order of merit.
+std::string_view built_in_choice(const StackedProducts& products, bool is_lone, const Candidate& first) {
+  const int32_t rows = products.input.rows;
+  const Matrix<const Bf16> weight = products.weight;
+  const bool is_bound_by_output = rows > 64 && weight.rows > 2 * weight.cols;
+  const bool is_bound_by_arithmetic = rows > 128 && int64_t{weight.rows} * weight.cols > 32 * kMiB;
+  if (first.wgmma_splits > 0 && !(is_lone && (is_bound_by_output || is_bound_by_arithmetic))) return first.name;
+  return rows <= 16 ? kSkinny : kLibrary;
+}
 
 bool is_empty(const LinearArgs& product) { return product.input.rows == 0 || product.weight.rows == 0; }
 
@@ -40,52 +57,61 @@ bool are_back_to_back(std::span<const LinearArgs> products) {
 
 }  // namespace
 
-bool CudaOps::try_streaming_linears(std::string_view op, std::span<const LinearArgs> products) {
-  const StackedProducts stacked(products);
+void CudaOps::stacked_linears(std::string_view op, std::span<const LinearArgs> parts) {
+  const StackedProducts products(parts);
+  std::vector<Candidate> candidates;
   if constexpr (kBuiltWithSm90) {
-    const bool gains = products.size() > 1 || stacked.input.rows <= kMaxLoneWgmmaRows;
-    if (use_sm90_ && gains && sm90::try_linears(gpu(), stacked)) {
-      note_kernel(op, "wgmma split");
-      return true;
+    if (use_sm90_) {
+      for (const auto& [name, blocks] : sm90::linear_splits(gpu(), products)) candidates.push_back({name, blocks});
     }
   }
-  if (stacked.input.rows > kMaxSkinnyRows) return false;
-  note_kernel(op, "mma skinny");
-  skinny_linears(gpu(), stacked);
-  return true;
+  candidates.push_back({kLibrary});
+  if (products.input.rows <= kMaxSkinnyRows) candidates.push_back({kSkinny});
+  const bool is_lone = parts.size() == 1;
+  const Candidate chosen =
+      table_->choose({std::string(op), {products.weight.cols, products.weight.rows}, products.input.rows}, candidates,
+                     built_in_choice(products, is_lone, candidates[0]));
+
+  if constexpr (kBuiltWithSm90) {
+    if (chosen.wgmma_splits > 0) {
+      note_kernel(op, chosen.name);
+      return sm90::split_linears(gpu(), products, chosen.wgmma_splits);
+    }
+  }
+  if (chosen.name == kLibrary && blas_) {
+    // Some of the library's kernels round a product to bf16 before they add it.
+    const bool is_direct = is_lone && !(parts[0].accumulate && parts[0].out);
+    if (is_direct ? blas_->try_linear(parts[0])
+                  : try_blas_through_scratch(gpu(), *blas_, products, scratch(kBaseScratchBytes))) {
+      return note_kernel(op, kLibrary);
+    }
+  }
+  const bool is_fallback = chosen.name != kSkinny;
+  note_kernel(op, is_fallback ? "mma skinny, for want of cuBLASLt" : kSkinny, is_fallback);
+  skinny_linears(gpu(), products);
 }
 
 void CudaOps::linear(const LinearArgs& args) {
-  if (is_empty(args) || try_streaming_linears("linear", {&args, 1})) return;
-  const StackedProducts alone({&args, 1});
-  // Some of the library's kernels round a product to bf16 before they add it.
-  const bool adds_to_bf16 = args.accumulate && args.out;
-  if (blas_ && (adds_to_bf16 ? try_blas_through_scratch(gpu(), *blas_, alone, scratch(kBaseScratchBytes))
-                             : blas_->try_linear(args))) {
-    note_kernel("linear", "cuBLASLt");
-    return;
-  }
-  note_kernel("linear", "mma skinny, for want of cuBLASLt", /*is_fallback=*/true);
-  skinny_linears(gpu(), alone);
+  if (!is_empty(args)) stacked_linears("linear", {&args, 1});
 }
 
 void CudaOps::linears(std::span<const LinearArgs> products) {
-  const bool can_stack = !products.empty() && !is_empty(products[0]) && are_back_to_back(products);
-  if (can_stack && try_streaming_linears("linears", products)) return;
-  if (can_stack && blas_ && products[0].input.rows <= kMaxStackedRows &&
-      try_blas_through_scratch(gpu(), *blas_, StackedProducts(products), scratch(kBaseScratchBytes))) {
-    note_kernel("linears", "cuBLASLt stacked");
-    return;
-  }
-  Ops::linears(products);
+  const bool stacks = !products.empty() && !is_empty(products[0]) && products[0].input.rows <= kMaxStackedRows &&
+                      are_back_to_back(products);
+  stacks ? stacked_linears("linears", products) : Ops::linears(products);
 }
 
-void CudaOps::glu_norm_linear(const GluArgs& glu_part, const RmsNormArgs& norm_part, const LinearArgs& product) {
-  if (!is_empty(product) && try_skinny_glu_norm_linear(gpu(), glu_part, norm_part, product)) {
-    note_kernel("glu_norm_linear", "mma skinny");
-    return;
+void CudaOps::overlap(const std::function<void()>& collective, const std::function<void()>& work) {
+  if (!side_stream_) return Ops::overlap(collective, work);
+  side_stream_->fork();
+  collective();  // queued first, so that it finds room on the SMs
+  {
+    const auto restore = [this](void* stream) { use_stream(stream); };
+    const std::unique_ptr<void, decltype(restore)> main_stream(gpu().stream, restore);
+    use_stream(side_stream_->handle());
+    work();
   }
-  Ops::glu_norm_linear(glu_part, norm_part, product);
+  side_stream_->join();
 }
 
 }  // namespace moat::gpu

@@ -64,85 +64,6 @@ __device__ __forceinline__ void cp_async_wait_at_most(int pending) {
   cp_async_wait<kMost>();
 }
 
-struct StoredInput {
-  __device__ void prefetch() const {}
-  __device__ void fill_ring(const Plan& plan, Matrix<const Bf16> input) const {
-    for (int stage = 0; stage < plan.stages; ++stage) plan.copy(plan.input_stage(stage), input, stage);
-  }
-};
-
-// Every block makes the whole input for itself, which takes less time than two more launches. The ring holds all of it.
-struct GluNormInput {
-  static constexpr int kOwnVectors = 5;
-  static constexpr int kMaxColumns = kOwnVectors * kWarpSize * kVectorValues;
-
-  GluArgs glu;
-  RmsNormArgs norm;
-  int32_t token_warps = 0;
-
-  __device__ void prefetch() const {
-    if (threadIdx.x == 0) prefetch_l2(norm.weight + norm.first_column, norm.out.cols * sizeof(Bf16));
-  }
-
-  __device__ void fill_ring(const Plan& plan, Matrix<const Bf16> input) const {
-    __shared__ float warp_squares[kWarps];
-    const int token = warp_index() / token_warps;
-    const bool has_token = token < input.rows;
-    const int step = token_warps * kWarpSize * kVectorValues;
-    const int first = threadIdx.x * kVectorValues - token * step;
-
-    uint4 left[kOwnVectors] = {};
-    uint4 right[kOwnVectors] = {};
-#pragma unroll
-    for (int i = 0; i < kOwnVectors; ++i) {
-      const int column = first + i * step;
-      if (!has_token || column >= input.cols) continue;
-      const bool is_glu = column < glu.out.cols;
-      const int norm_column = norm.first_column + column - glu.out.cols;
-      left[i] = load16(is_glu ? &glu.gate.at(token, column) : &norm.input.at(token, norm_column));
-      right[i] = load16(is_glu ? &glu.up.at(token, column) : norm.weight + norm_column);
-    }
-    const float squares = warp_sum(has_token ? sum_squares(norm.input.row(token), first, step) : 0.0F);
-    if (lane_index() == 0) warp_squares[warp_index()] = squares;
-    __syncthreads();
-    if (!has_token) return;
-
-    float total = 0;
-    for (int i = 0; i < token_warps; ++i) total += warp_squares[token * token_warps + i];
-    const float scale = rsqrtf(total / norm.input.cols + norm.epsilon);
-#pragma unroll
-    for (int i = 0; i < kOwnVectors; ++i) {
-      const int column = first + i * step;
-      if (column >= round_up(input.cols, kPassColumns)) break;
-      Float8 values = unpack_bf16(left[i]);
-      const Float8 others = unpack_bf16(right[i]);
-      if (column < glu.out.cols) {
-#pragma unroll
-        for (int j = 0; j < kVectorValues; ++j) values[j] = fast_activation(glu.activation, values[j], others[j]);
-      } else if (column < input.cols) {
-#pragma unroll
-        for (int j = 0; j < kVectorValues; ++j) values[j] *= scale * others[j];
-      }
-      store_float8(plan.input_stage(column / plan.stage_columns) + token * plan.pitch() + column % plan.stage_columns,
-                   values);
-    }
-  }
-
-  __device__ float sum_squares(const Bf16* row, int first, int step) const {
-    constexpr int kBatch = 7;  // loads in flight
-    float squares = 0;
-    for (; first < norm.input.cols; first += kBatch * step) {
-      uint4 bits[kBatch];
-#pragma unroll
-      for (int i = 0; i < kBatch; ++i)
-        bits[i] = first + i * step < norm.input.cols ? load16(row + first + i * step) : uint4{};
-#pragma unroll
-      for (const uint4& vector : bits) squares = dot(unpack_bf16(vector), unpack_bf16(vector), squares);
-    }
-    return squares;
-  }
-};
-
 template <int kTokenTiles>
 struct Sums {
   float values[kMaxWeightTiles][kTokenTiles][4] = {};
@@ -189,8 +110,8 @@ struct Sums {
   }
 };
 
-template <int kTokenTiles, typename Input>
-__global__ __launch_bounds__(kThreads, 2) void skinny_kernel(Plan plan, Input source) {
+template <int kTokenTiles>
+__global__ __launch_bounds__(kThreads, 2) void skinny_kernel(Plan plan) {
   allow_next_kernel();
   const int first_row = blockIdx.x * plan.block_rows;
   const int first_token = blockIdx.y * plan.block_tokens;
@@ -199,10 +120,9 @@ __global__ __launch_bounds__(kThreads, 2) void skinny_kernel(Plan plan, Input so
       plan.products.weight.row_range(first_row, min(plan.block_rows, plan.products.weight.rows - first_row));
   const auto input = all_input.row_range(first_token, min(plan.block_tokens, all_input.rows - first_token));
 
-  source.prefetch();
   for (int stage = 0; stage < plan.stages; ++stage) plan.copy(plan.weight_stage(stage), weight, stage);
   wait_for_previous_kernel();
-  source.fill_ring(plan, input);
+  for (int stage = 0; stage < plan.stages; ++stage) plan.copy(plan.input_stage(stage), input, stage);
   cp_async_commit();
   cp_async_wait<0>();
   __syncthreads();
@@ -273,23 +193,10 @@ LaunchShape launch_shape(const Plan& plan) {
 
 void skinny_linears(const Gpu& gpu, const StackedProducts& products) {
   const Plan plan = make_plan(gpu, products);
-  const auto kernel = plan.block_tokens <= 8    ? skinny_kernel<1, StoredInput>
-                      : plan.block_tokens <= 16 ? skinny_kernel<2, StoredInput>
-                                                : skinny_kernel<4, StoredInput>;
-  launch(gpu, kernel, launch_shape(plan), plan, {});
-}
-
-bool try_skinny_glu_norm_linear(const Gpu& gpu, const GluArgs& glu_part, const RmsNormArgs& norm_part,
-                                const LinearArgs& product) {
-  const Matrix<const Bf16> input = product.input;
-  const bool is_side_by_side = glu_part.out.data == input.data &&
-                               norm_part.out.data == input.data + glu_part.out.cols &&
-                               glu_part.out.cols + norm_part.out.cols == input.cols;
-  if (!is_side_by_side || input.rows > kWarps || input.cols > GluNormInput::kMaxColumns) return false;
-  const Plan plan = make_plan(gpu, StackedProducts({&product, 1}));
-  if (plan.stages < plan.steps()) return false;
-  launch(gpu, skinny_kernel<1, GluNormInput>, launch_shape(plan), plan, {glu_part, norm_part, kWarps / input.rows});
-  return true;
+  const auto kernel = plan.block_tokens <= 8    ? skinny_kernel<1>
+                      : plan.block_tokens <= 16 ? skinny_kernel<2>
+                                                : skinny_kernel<4>;
+  launch(gpu, kernel, launch_shape(plan), plan);
 }
 
 }  // namespace moat::gpu

@@ -9,8 +9,4 @@ namespace moat::gpu {
 // Any number of rows is right, but the weights are read again for every 32.
 void skinny_linears(const Gpu& gpu, const StackedProducts& products);
 
-// Keeps the product's input in shared memory. Returns false, having done nothing, if the arguments do not suit.
-bool try_skinny_glu_norm_linear(const Gpu& gpu, const GluArgs& glu_part, const RmsNormArgs& norm_part,
-                                const LinearArgs& product);
-
 }  // namespace moat::gpu

@@ -14,6 +14,7 @@ class PortableOps : public Ops {
   void gather_rows(const GatherRowsArgs& args) override;
   void rms_norm(const RmsNormArgs& args) override;
   void glu(const GluArgs& args) override;
+  void glu_and_norm(const GluArgs& glu_part, const RmsNormArgs& norm_part) override;
   void residual(const ResidualArgs& args) override;
 
   void route(const RouteArgs& args) override;
@@ -53,6 +54,7 @@ class PortableOps : public Ops {
 
  protected:
   const Gpu& gpu() const { return gpu_; }
+  void use_stream(void* stream) { gpu_.stream = stream; }
 
  private:
   Gpu gpu_;

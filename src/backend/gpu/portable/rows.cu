@@ -41,9 +41,8 @@ __global__ void mix_rows_kernel(MixRowsArgs args) {
   store_float8(&args.out.at(blockIdx.x, column), sums);
 }
 
-__global__ void glu_kernel(GluArgs args) {
+__device__ __forceinline__ void activate(const GluArgs& args, int column) {
   begin_kernel();
-  const int column = own_column();
   if (column >= args.out.cols) return;
   const Float8 gate = load_float8(&args.gate.at(blockIdx.x, column));
   Float8 values = load_float8(&args.up.at(blockIdx.x, column));
@@ -53,7 +52,7 @@ __global__ void glu_kernel(GluArgs args) {
 }
 
 // The second pass finds the row in the L1 cache.
-__global__ void rms_norm_kernel(RmsNormArgs args) {
+__device__ __forceinline__ void normalize(const RmsNormArgs& args) {
   const int first = threadIdx.x * kVectorValues;
   const int step = blockDim.x * kVectorValues;
   const Bf16* weights = args.weight + args.first_column;
@@ -79,6 +78,19 @@ __global__ void rms_norm_kernel(RmsNormArgs args) {
   }
 }
 
+__global__ void glu_kernel(GluArgs args) { activate(args, own_column()); }
+
+__global__ void rms_norm_kernel(RmsNormArgs args) { normalize(args); }
+
+__global__ void glu_and_norm_kernel(GluArgs glu, RmsNormArgs norm) {
+  if (blockIdx.y == 0) return normalize(norm);
+  activate(glu, ((blockIdx.y - 1) * blockDim.x + threadIdx.x) * kVectorValues);
+}
+
+int norm_threads(const RmsNormArgs& args) {
+  return std::min(round_up(args.input.cols / kVectorValues, kWarpSize), 256);
+}
+
 }  // namespace
 
 void PortableOps::gather_rows(const GatherRowsArgs& args) {
@@ -98,8 +110,14 @@ void PortableOps::glu(const GluArgs& args) {
 
 void PortableOps::rms_norm(const RmsNormArgs& args) {
   note_kernel("rms_norm", "portable");
-  const int threads = std::min(round_up(args.input.cols / kVectorValues, kWarpSize), 256);
-  launch(gpu(), rms_norm_kernel, {.grid = {args.out.rows}, .block = {threads}}, args);
+  launch(gpu(), rms_norm_kernel, {.grid = {args.out.rows}, .block = {norm_threads(args)}}, args);
+}
+
+void PortableOps::glu_and_norm(const GluArgs& glu_part, const RmsNormArgs& norm_part) {
+  note_kernel("glu_and_norm", "portable");
+  const int threads = norm_threads(norm_part);
+  const Extent grid{norm_part.out.rows, 1 + ceil_div(glu_part.out.cols, threads * kVectorValues)};
+  launch(gpu(), glu_and_norm_kernel, {.grid = grid, .block = {threads}}, glu_part, norm_part);
 }
 
 }  // namespace moat::gpu

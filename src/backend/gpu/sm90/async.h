@@ -65,6 +65,22 @@ __device__ __forceinline__ void load_panel(void* panel, const CUtensorMap& map, 
       : "memory");
 }
 
+// The same for weights that are read once: the L2 cache drops them first, and so keeps activations and code.
+__device__ __forceinline__ void stream_panel(void* panel, const CUtensorMap& map, int row, int column,
+                                             Mbarrier& filled) {
+  uint64_t policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
+      "[%0], [%1, {%2, %3}], [%4], %5;" ::"r"(shared_address(panel)),
+      "l"(&map), "r"(column), "r"(row), "r"(filled.address()), "l"(policy)
+      : "memory");
+}
+
+__device__ __forceinline__ void prefetch_map(const CUtensorMap& map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+}
+
 // One thread starts copying a run of bytes. The addresses and the size are multiples of 16.
 __device__ __forceinline__ void load_bytes(void* shared, const void* global, int bytes, Mbarrier& filled) {
   asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
@@ -84,6 +100,27 @@ __device__ __forceinline__ void named_barrier_arrive(int id, int threads) {
 // For all the cluster's threads that have not exited.
 __device__ __forceinline__ void sync_cluster() {
   asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory");
+}
+
+// The same without ordering memory, which would wait for this thread's stores.
+__device__ __forceinline__ void meet_cluster() {
+  asm volatile("barrier.cluster.arrive.relaxed;\nbarrier.cluster.wait;" ::: "memory");
+}
+
+// Lets other blocks use the barriers that this thread has set up, once the cluster has met.
+__device__ __forceinline__ void publish_barriers() {
+  asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+}
+
+// Starts a store to the same place in another block of the cluster. Its 16 bytes arrive at that block's barrier.
+__device__ __forceinline__ void send_to_block(int rank, float4* place, float4 value, Mbarrier& filled) {
+  asm volatile(
+      "{\n.reg .u32 place, filled;\n"
+      "mapa.shared::cluster.u32 place, %0, %2;\nmapa.shared::cluster.u32 filled, %1, %2;\n"
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [place], {%3, %4, %5, %6}, [filled];\n}" ::"r"(
+          shared_address(place)),
+      "r"(filled.address()), "r"(rank), "f"(value.x), "f"(value.y), "f"(value.z), "f"(value.w)
+      : "memory");
 }
 
 // The same place in the shared memory of another block of the cluster.

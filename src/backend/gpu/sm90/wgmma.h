@@ -50,7 +50,9 @@ __device__ __forceinline__ void wgmma_wait() {
 template <int kCount>
 __device__ __forceinline__ void pin(float (&sums)[kCount][4]) {
 #pragma unroll
-  for (auto& s : sums) asm volatile("" : "+f"(s[0]), "+f"(s[1]), "+f"(s[2]), "+f"(s[3])::"memory");
+  for (int i = 0; i < kCount; ++i) {  // a range loop is left rolled beyond 20, which puts the sums in memory
+    asm volatile("" : "+f"(sums[i][0]), "+f"(sums[i][1]), "+f"(sums[i][2]), "+f"(sums[i][3])::"memory");
+  }
 }
 template <int kCount>
 __device__ __forceinline__ void pin(uint32_t (&operands)[kCount][4]) {

@@ -2,7 +2,7 @@
 
 #include "backend/gpu/sm90/wgmma.h"
 
-// wgmma_add(sum, a, b), for each multiple of 16 columns up to 160.
+// wgmma_add(sum, a, b), for each multiple of 16 columns up to 160, and for a few other widths.
 namespace moat::gpu::sm90 {
 
 inline constexpr int kMaxWgmmaColumns = 160;
@@ -17,6 +17,12 @@ inline constexpr int kMaxWgmmaColumns = 160;
 #define MOAT_NAMES_128 MOAT_NAMES_112 ", %56, %57, %58, %59, %60, %61, %62, %63"
 #define MOAT_NAMES_144 MOAT_NAMES_128 ", %64, %65, %66, %67, %68, %69, %70, %71"
 #define MOAT_NAMES_160 MOAT_NAMES_144 ", %72, %73, %74, %75, %76, %77, %78, %79"
+#define MOAT_NAMES_176 MOAT_NAMES_160 ", %80, %81, %82, %83, %84, %85, %86, %87"
+#define MOAT_NAMES_192 MOAT_NAMES_176 ", %88, %89, %90, %91, %92, %93, %94, %95"
+#define MOAT_NAMES_208 MOAT_NAMES_192 ", %96, %97, %98, %99, %100, %101, %102, %103"
+#define MOAT_NAMES_224 MOAT_NAMES_208 ", %104, %105, %106, %107, %108, %109, %110, %111"
+#define MOAT_NAMES_240 MOAT_NAMES_224 ", %112, %113, %114, %115, %116, %117, %118, %119"
+#define MOAT_NAMES_256 MOAT_NAMES_240 ", %120, %121, %122, %123, %124, %125, %126, %127"
 
 #define MOAT_FIRST_16 MOAT_SUMS_8(sum, 0), MOAT_SUMS_8(sum, 1)
 #define MOAT_FIRST_32 MOAT_FIRST_16, MOAT_SUMS_8(sum, 2), MOAT_SUMS_8(sum, 3)
@@ -28,6 +34,12 @@ inline constexpr int kMaxWgmmaColumns = 160;
 #define MOAT_FIRST_128 MOAT_FIRST_112, MOAT_SUMS_8(sum, 14), MOAT_SUMS_8(sum, 15)
 #define MOAT_FIRST_144 MOAT_FIRST_128, MOAT_SUMS_8(sum, 16), MOAT_SUMS_8(sum, 17)
 #define MOAT_FIRST_160 MOAT_FIRST_144, MOAT_SUMS_8(sum, 18), MOAT_SUMS_8(sum, 19)
+#define MOAT_FIRST_176 MOAT_FIRST_160, MOAT_SUMS_8(sum, 20), MOAT_SUMS_8(sum, 21)
+#define MOAT_FIRST_192 MOAT_FIRST_176, MOAT_SUMS_8(sum, 22), MOAT_SUMS_8(sum, 23)
+#define MOAT_FIRST_208 MOAT_FIRST_192, MOAT_SUMS_8(sum, 24), MOAT_SUMS_8(sum, 25)
+#define MOAT_FIRST_224 MOAT_FIRST_208, MOAT_SUMS_8(sum, 26), MOAT_SUMS_8(sum, 27)
+#define MOAT_FIRST_240 MOAT_FIRST_224, MOAT_SUMS_8(sum, 28), MOAT_SUMS_8(sum, 29)
+#define MOAT_FIRST_256 MOAT_FIRST_240, MOAT_SUMS_8(sum, 30), MOAT_SUMS_8(sum, 31)
 
 #define MOAT_NAMES_8 "%0, %1, %2, %3"
 #define MOAT_NAMES_24 MOAT_NAMES_16 ", %8, %9, %10, %11"
@@ -66,5 +78,7 @@ MOAT_DEFINE_WGMMA_ADD(112, "%56", "%57", "%58", "%59", "%60")
 MOAT_DEFINE_WGMMA_ADD(128, "%64", "%65", "%66", "%67", "%68")
 MOAT_DEFINE_WGMMA_ADD(144, "%72", "%73", "%74", "%75", "%76")
 MOAT_DEFINE_WGMMA_ADD(160, "%80", "%81", "%82", "%83", "%84")
+MOAT_DEFINE_WGMMA_ADD(192, "%96", "%97", "%98", "%99", "%100")
+MOAT_DEFINE_WGMMA_ADD(256, "%128", "%129", "%130", "%131", "%132")
 
 }  // namespace moat::gpu::sm90
