@@ -33,16 +33,6 @@ std::unique_ptr<ReplyParser> make_parser(const Job& job, const TextModel& text) 
   return std::make_unique<PlainTextParser>(text.tokenizer.get(), job.spells_control_tokens);
 }
 
-void append_event(ReplyEvent event, std::vector<ReplyEvent>& events) {
-  const bool is_text = event.kind != Kind::kCallStart && event.kind != Kind::kCallEnd;
-  if (is_text && event.text.empty()) return;
-  if (is_text && !events.empty() && events.back().kind == event.kind) {
-    events.back().text += event.text;
-  } else {
-    events.push_back(std::move(event));
-  }
-}
-
 }  // namespace
 
 ChoiceDecoder::ChoiceDecoder(const Job& job, const TextModel& text, StopMatcher stops)

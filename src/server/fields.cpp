@@ -43,7 +43,9 @@ Fields Fields::parse(std::string_view text, std::string name) {
   return fields;
 }
 
-std::string Fields::source_of(std::string_view name) const { return json_member_text(text_, name); }
+std::string Fields::source_of(std::string_view name) const {
+  return object_[name] ? json_member_text(text_, name) : "";
+}
 
 JsonField Fields::take(std::string_view name) {
   taken_.emplace_back(name);

@@ -2,15 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "text/json.h"
-
 namespace moat {
-
-std::string json_string(std::string_view text) {
-  std::string quoted = "\"";
-  append_json_escaped(text, quoted);
-  return quoted += '"';
-}
 
 std::string json_list(std::span<const TokenId> ids) {
   std::string list = "[";

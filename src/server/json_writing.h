@@ -5,12 +5,11 @@
 #include <string_view>
 
 #include "base/types.h"
+#include "text/json.h"
 
 // Replies are written straight to text: a JSON tree for each token would cost more than all the rest of its handling.
 namespace moat {
 
-// `text` is valid UTF-8.
-std::string json_string(std::string_view text);
 std::string json_list(std::span<const TokenId> ids);
 // JSON has no infinities, so -9999 stands for an impossible token, as in OpenAI's replies.
 std::string json_logprob(float logprob);

@@ -145,4 +145,10 @@ void append_json_escaped(std::string_view text, std::string& out) {
   }
 }
 
+std::string json_string(std::string_view text) {
+  std::string quoted = "\"";
+  append_json_escaped(text, quoted);
+  return quoted += '"';
+}
+
 }  // namespace moat

@@ -28,5 +28,7 @@ std::string python_float(double value);
 
 // Appends what goes between the quotes of a JSON string.
 void append_json_escaped(std::string_view text, std::string& out);
+// With the quotes. `text` is valid UTF-8.
+std::string json_string(std::string_view text);
 
 }  // namespace moat

@@ -6,6 +6,16 @@
 
 namespace moat {
 
+void append_event(ReplyEvent event, std::vector<ReplyEvent>& events) {
+  const bool is_text = event.kind != ReplyEvent::Kind::kCallStart && event.kind != ReplyEvent::Kind::kCallEnd;
+  if (is_text && event.text.empty()) return;
+  if (is_text && !events.empty() && events.back().kind == event.kind) {
+    events.back().text += event.text;
+  } else {
+    events.push_back(std::move(event));
+  }
+}
+
 void Reply::add(const ReplyEvent& event) {
   switch (event.kind) {
     case ReplyEvent::Kind::kReasoning:

@@ -18,6 +18,9 @@ struct ReplyEvent {
   std::string call_id;     // for kCallStart; unique across requests
 };
 
+// Text joins the last event if that is of its kind, and empty text adds nothing.
+void append_event(ReplyEvent event, std::vector<ReplyEvent>& events);
+
 // Reads one reply, streamed or whole, as its tokens arrive. No sequence of ids throws, and no marker reaches an event.
 class ReplyParser {
  public:

@@ -2,6 +2,7 @@
 
 #include "base/units.h"
 #include "server/api_error.h"
+#include "server/conversation_parts.h"
 #include "server/openai/common_params.h"
 #include "text/openai_chat.h"
 
@@ -100,11 +101,9 @@ Call render_chat_fields(Fields& body, const ServedModel& model) {
   for (const std::string_view name : kConversationFields) body.take(name);
   body.refuse_rest();
 
-  if (!model.text.chat_format) body.take("messages").fail("needs a chat format: " + model.text.why_no_chat_format);
-  job.conversation = parse_conversation(body.json());
-  if (!job.conversation->tools_json.empty()) job.conversation->tools_as_sent = body.source_of("tools");
-  job.prompts.push_back(model.text.chat_format->render(*job.conversation));
-  if (job.conversation->tool_choice == ToolChoice::kNone) job.max_tool_calls = 0;
+  Conversation conversation = parse_conversation(body.json());
+  if (!conversation.tools_json.empty()) conversation.tools_as_sent = body.source_of("tools");
+  set_conversation(std::move(conversation), body.take("messages"), model, job);
   return call;
 }
 

@@ -31,9 +31,7 @@ std::string python_quoted(std::string_view text) {
 }
 
 std::string json_quoted(std::string_view text, bool escapes_non_ascii) {
-  std::string quoted = "\"";
-  append_json_escaped(text, quoted);
-  quoted += '"';
+  std::string quoted = json_string(text);
   if (!escapes_non_ascii) return quoted;
   std::string ascii;
   for (size_t next = 0; next < quoted.size();) {

@@ -14,12 +14,6 @@ bool is_space(char byte) { return byte == ' ' || byte == '\n' || byte == '\r' ||
 
 }  // namespace
 
-void add_text_event(Kind kind, std::string_view text, int32_t call_index, Events& events) {
-  if (text.empty()) return;
-  if (events.empty() || events.back().kind != kind) events.push_back({.kind = kind, .call_index = call_index});
-  events.back().text += text;
-}
-
 CallReader::Status CallReader::take(char byte, Events& events) {
   // A number or a word ends only with the byte after it.
   const bool is_in_word = place_ == Place::kValue && depth_ == 0 && !is_in_string_;
@@ -101,7 +95,7 @@ bool CallReader::end_value() {
 
 void CallReader::send(Events& events) {
   if (!std::exchange(has_started_, true)) events.push_back({Kind::kCallStart, name_, index_, new_call_id()});
-  add_text_event(Kind::kCallArguments, std::exchange(arguments_, {}), index_, events);
+  append_event({.kind = Kind::kCallArguments, .text = std::exchange(arguments_, {}), .call_index = index_}, events);
 }
 
 }  // namespace moat::templated

@@ -7,9 +7,6 @@
 
 namespace moat::templated {
 
-// Adds to the last event if it is of the same kind.
-void add_text_event(ReplyEvent::Kind kind, std::string_view text, int32_t call_index, std::vector<ReplyEvent>& events);
-
 // Reads what may be one call, as a JSON object with a name and arguments in either order, a byte at a time. The call
 // starts, and its arguments flow, as soon as there is no doubt that it is one.
 class CallReader {

@@ -5,9 +5,8 @@
 namespace moat::templated {
 
 std::string call_head(CallSyntax syntax, std::string_view name) {
-  std::string head = R"({"name": ")";
-  append_json_escaped(name, head);
-  return head + (syntax == CallSyntax::kBare ? R"(", "parameters": )" : R"(", "arguments": )");
+  return R"({"name": )" + json_string(name) +
+         (syntax == CallSyntax::kBare ? R"(, "parameters": )" : R"(, "arguments": )");
 }
 
 }  // namespace moat::templated

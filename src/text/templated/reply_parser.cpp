@@ -154,8 +154,8 @@ class Parser final : public ReplyParser {
 
   void send(std::string_view text, Events& events) {
     place_ = is_in_reasoning() ? Place::kReasoning : Place::kContent;
-    add_text_event(is_in_reasoning() ? Kind::kReasoning : Kind::kContent, std::exchange(held_space_, {}).append(text),
-                   0, events);
+    const Kind kind = is_in_reasoning() ? Kind::kReasoning : Kind::kContent;
+    append_event({.kind = kind, .text = std::exchange(held_space_, {}).append(text)}, events);
   }
 
   const Tokenizer& tokenizer_;
