@@ -38,23 +38,21 @@ DeviceExecutor::DeviceExecutor(std::unique_ptr<const Rank> rank, int32_t most_in
 void DeviceExecutor::submit(const StepPlan& plan) {
   ensure(submitted_ - returned_ < std::ssize(frames_), "more than {} plans are in flight", frames_.size());
   ensure(!awaiting_masks_, "a plan was submitted before the masks of the last");
-  const std::vector<Sequence> sequences = place_sequences(plan);
+  std::vector<Sequence> sequences = place_sequences(plan);
   const StepShape shape = shape_of_plan(plan, sequences);
   open_frame().started->record();
   upload_slot_changes(*rank_, plan);
   if (plan.draft_ahead != DraftAhead::kInsteadOfStep) run(plan, sequences, shape);
   if (plan.awaits_masks) {
-    awaiting_masks_ = plan;
+    awaiting_masks_ = LaidOutPlan{plan, std::move(sequences), shape};
   } else {
     finish(plan, sequences, shape);
   }
 }
 
 std::optional<ProposedTokens> DeviceExecutor::poll_proposals(bool wait) {
-  const StepPlan& plan = awaiting_masks_.value();
+  const auto& [plan, planned, shape] = awaiting_masks_.value();
   if (plan.runs_draft && !has_reached(*placed_.arrived, wait)) return std::nullopt;
-  const std::vector<Sequence> planned = place_sequences(plan);
-  const StepShape shape = shape_of_plan(plan, planned);
   const std::vector<Sequence> sequences = plan.runs_draft ? placed_.sequences.values() : planned;
   const std::vector<TokenId> tokens =
       plan.runs_draft ? placed_.tokens.values() : known_tokens(plan, planned, shape.rows());
@@ -68,13 +66,12 @@ std::optional<ProposedTokens> DeviceExecutor::poll_proposals(bool wait) {
 }
 
 void DeviceExecutor::apply_masks(const StepMasks& masks) {
-  const StepPlan plan = std::exchange(awaiting_masks_, std::nullopt).value();
+  const auto [plan, sequences, shape] = std::exchange(awaiting_masks_, std::nullopt).value();
   if (rank_->layout().placement.samples() && !masks.words.empty()) {
     upload_masks(*rank_, masks);
     run_masks(*rank_, static_cast<int32_t>(masks.mask_of_draw.size()));
   }
-  const std::vector<Sequence> sequences = place_sequences(plan);
-  finish(plan, sequences, shape_of_plan(plan, sequences));
+  finish(plan, sequences, shape);
 }
 
 void DeviceExecutor::run(const StepPlan& plan, std::span<const Sequence> sequences, const StepShape& shape) {

@@ -39,6 +39,12 @@ class DeviceExecutor final : public Executor {
     Download<TokenId> tokens;
   };
 
+  struct LaidOutPlan {
+    StepPlan plan;
+    std::vector<Sequence> sequences;
+    StepShape shape;  // views `sequences`
+  };
+
   // A step with prefill runs for far longer than its launches take.
   bool replays(const StepShape& shape) const { return graphs_ && shape.chunks.empty(); }
   Frame& open_frame() { return frames_[submitted_ % frames_.size()]; }
@@ -52,7 +58,7 @@ class DeviceExecutor final : public Executor {
   std::optional<RoutingCensus> census_;
   std::vector<Frame> frames_;
   Placed placed_;
-  std::optional<StepPlan> awaiting_masks_;
+  std::optional<LaidOutPlan> awaiting_masks_;
   int64_t submitted_ = 0;  // in full, so without that one
   int64_t returned_ = 0;
 };
