@@ -15,6 +15,7 @@ constexpr std::chrono::milliseconds kIdleCheckPeriod{200};
 
 Engine::Engine(Parts parts)
     : model_(std::move(parts.model)),
+      pipeline_stages_(parts.scheduler.pipeline_stages),
       scheduler_(std::move(parts.scheduler)),
       executor_(std::move(parts.executor)),
       most_in_flight_(parts.most_in_flight),
@@ -115,25 +116,32 @@ void Engine::step() {
   while (settle_masks() && in_flight_.size() < most_in_flight_) {
     const std::optional<StepPlan> plan = scheduler_.next_plan();
     if (!plan) break;
-    in_flight_.push_back(summarize(*plan));
+    const PlanSummary summary = summarize(*plan);
+    // Prefill has no graph, so its launches block until the device has run most of them. A result that came back
+    // meanwhile would wait as long, and so would a request that arrived.
+    const bool blocks = summary.chunks > 0;
+    while (blocks && in_flight_.size() >= pipeline_stages_) deliver_oldest();
+    in_flight_.push_back(summary);
     publish_stats();  // on a CPU the step runs inside submit, and may be long
     executor_->submit(*plan);
     owes_masks_ = plan->awaits_masks;
+    if (blocks) return;
   }
 
-  std::vector<Update> updates;
-  if (in_flight_.empty()) {
-    ensure(!scheduler_.has_work(), "the scheduler has requests but can plan no step");
-    executor_->poll(/*wait=*/false);  // throws if another rank has failed
-  } else {
-    const StepResult result = executor_->poll(/*wait=*/true).value();
-    if (in_flight_.front().chunks == 0) {
-      ++stats_.decode_steps;
-      stats_.decode_seconds += result.seconds;
-    }
-    in_flight_.erase(in_flight_.begin());
-    updates = scheduler_.complete(result);
+  if (!in_flight_.empty()) return deliver_oldest();
+  ensure(!scheduler_.has_work(), "the scheduler has requests but can plan no step");
+  executor_->poll(/*wait=*/false);  // throws if another rank has failed
+  publish_stats();
+}
+
+void Engine::deliver_oldest() {
+  const StepResult result = executor_->poll(/*wait=*/true).value();
+  if (in_flight_.front().chunks == 0) {
+    ++stats_.decode_steps;
+    stats_.decode_seconds += result.seconds;
   }
+  in_flight_.erase(in_flight_.begin());
+  std::vector<Update> updates = scheduler_.complete(result);
 
   publish_stats();  // first, so that a client which has its reply finds it counted
   for (Update& update : updates) {

@@ -46,6 +46,7 @@ class Engine final : public Generator {
   // Waits for some if there is nothing else to do. False once the engine must stop.
   bool take_orders(const std::stop_token& stop);
   void step();
+  void deliver_oldest();
   // False if the newest plan awaits masks that depend on a result yet to come.
   bool settle_masks();
   void publish_stats();
@@ -53,6 +54,7 @@ class Engine final : public Generator {
   void fail(const std::string& reason);
 
   const ModelInfo model_;
+  const size_t pipeline_stages_;
 
   // Only the engine's thread uses these.
   Scheduler scheduler_;

@@ -40,6 +40,28 @@ class HeldExecutor final : public MasklessExecutor {
   size_t sequences_ = 0;
 };
 
+// Notes each submission in a diary that a listener also writes in.
+class DiaryExecutor final : public MasklessExecutor {
+ public:
+  DiaryExecutor(std::string& diary, std::shared_future<void> start) : diary_(&diary), start_(std::move(start)) {}
+  void submit(const StepPlan& plan) override {
+    start_.wait();
+    *diary_ += plan.sequences.back().kind == SequenceKind::kPrefill ? "prefill " : "decode ";
+    sequences_.push_back(plan.sequences.size());
+  }
+  std::optional<StepResult> poll(bool /*wait*/) override {
+    if (sequences_.empty()) return std::nullopt;
+    StepResult result{.outcomes = std::vector<Outcome>(sequences_.front(), {.token_count = 1})};
+    sequences_.pop_front();
+    return result;
+  }
+
+ private:
+  std::string* diary_;
+  std::shared_future<void> start_;
+  std::deque<size_t> sequences_;
+};
+
 int64_t flush(Generator& engine) {
   const auto freed = std::make_shared<std::promise<int64_t>>();
   engine.flush_cache([freed](int64_t pages) { freed->set_value(pages); });
@@ -77,6 +99,24 @@ TEST(Engine, AStalledStepIsReportedWithoutItsTokensUntilItEnds) {
   EXPECT_THAT(log, testing::HasSubstr("plan in flight: 1 sequences decode in 1 rows"));
   EXPECT_THAT(log, testing::HasSubstr("sequence 2: waiting"));
   EXPECT_THAT(log, testing::Not(testing::HasSubstr("31337")));
+}
+
+TEST(Engine, ResultsAreDeliveredBeforePrefillIsLaunchedButDecodingRunsAhead) {
+  std::string diary;
+  std::promise<void> start;
+  std::promise<void> end;
+  Engine engine({.scheduler = {.pages = 8, .states = 0, .slots = 2, .max_context = 100, .max_prefill_rows = 10},
+                 .executor = std::make_unique<DiaryExecutor>(diary, start.get_future()),
+                 .most_in_flight = 2});
+  engine.submit({.prompt = {1}, .max_tokens = 4}, [&](const Update& update) {
+    diary += "token ";
+    if (update.finish) end.set_value();
+  });
+  while (engine.stats().scheduler.running == 0) std::this_thread::yield();
+  engine.submit({.prompt = std::vector<TokenId>(20), .max_tokens = 0}, [](const Update& /*update*/) {});
+  start.set_value();
+  end.get_future().wait();
+  EXPECT_EQ(diary, "prefill token prefill token prefill decode token token ");
 }
 
 TEST(Engine, AFlushEmptiesTheCache) {
