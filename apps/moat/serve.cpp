@@ -17,7 +17,7 @@ namespace {
 
 constexpr std::chrono::milliseconds kPollPeriod{50};
 
-// For work that cannot be interrupted. Nothing needs saving.
+// For work that cannot be interrupted. Prefixes that have not reached the disk yet are lost.
 [[noreturn]] void exit_now(MpiCluster* cluster) {
   if (cluster != nullptr) cluster->quit();
   std::_Exit(0);

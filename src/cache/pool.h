@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -20,6 +21,8 @@ class Pool {
   Lease take();
   int32_t size() const { return static_cast<int32_t>(holders_.size()); }
   int32_t free_count() const { return static_cast<int32_t>(free_.size()); }
+  // The last is taken first.
+  std::span<const int32_t> free_ids() const { return free_; }
 
  private:
   friend class Lease;

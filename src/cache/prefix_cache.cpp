@@ -1,6 +1,7 @@
 #include "cache/prefix_cache.h"
 
 #include <algorithm>
+#include <deque>
 
 #include "base/error.h"
 
@@ -29,6 +30,14 @@ std::vector<int32_t> PrefixCache::Prefix::pages() const {
   return ids;
 }
 
+std::vector<TokenId> PrefixCache::Prefix::tokens() const {
+  std::vector<TokenId> tokens(token_count());
+  for (const Node* node = tip_; node != nullptr && node->depth > 0; node = node->parent) {
+    std::ranges::copy(node->tokens, tokens.begin() + int64_t{node->depth - 1} * kPageTokens);
+  }
+  return tokens;
+}
+
 PrefixCache::Node& PrefixCache::Prefix::node_ending_at(int32_t tokens) const {
   ensure(tokens > 0 && tokens <= token_count() && tokens % kPageTokens == 0,
          "no page ends at token {} of a prefix of {}", tokens, token_count());
@@ -37,17 +46,28 @@ PrefixCache::Node& PrefixCache::Prefix::node_ending_at(int32_t tokens) const {
   return *node;
 }
 
-PrefixCache::Hit PrefixCache::find(const std::string& salt, std::span<const TokenId> tokens) {
+PrefixCache::Node& PrefixCache::deepest_match(const std::string& salt, std::span<const TokenId> tokens) {
   auto& [root_salt, root] = *roots_.try_emplace(salt).first;
   root.salt = &root_salt;
   Node* matched = &root;
-  Node* usable = &root;
   for (; tokens.size() >= kPageTokens; tokens = tokens.subspan(kPageTokens)) {
     const auto child = matched->children.find(tokens.first<kPageTokens>());
     if (child == matched->children.end()) break;
     matched = child->second;
-    if (matched->snapshot || states_.size() == 0) usable = matched;
   }
+  return *matched;
+}
+
+PrefixCache::Hit PrefixCache::match(const std::string& salt, std::span<const TokenId> tokens) {
+  Node& matched = deepest_match(salt, tokens);
+  if (matched.snapshot) keep_snapshot(matched);
+  return {Prefix(*this, matched), matched.snapshot};
+}
+
+PrefixCache::Hit PrefixCache::find(const std::string& salt, std::span<const TokenId> tokens) {
+  Node* matched = &deepest_match(salt, tokens);
+  Node* usable = matched;
+  while (states_.size() > 0 && !usable->snapshot && usable->depth > 0) usable = usable->parent;
   if (usable->snapshot) keep_snapshot(*usable);
   const bool forks = matched != usable && !matched->children.empty();
   return {Prefix(*this, *usable), usable->snapshot, forks ? matched->depth * kPageTokens : 0};
@@ -82,6 +102,15 @@ void PrefixCache::withdraw_snapshot(const Prefix& prefix, int32_t tokens) {
   if (node.provisional) drop_snapshot(node);
 }
 
+void PrefixCache::disown(const Prefix& prefix, int32_t page) {
+  if (page == prefix.page_count()) return drop_snapshot(*prefix.tip_);
+  // Others may pin it, so it stays in the tree, under tokens that no prompt has, until it is evicted.
+  Node& node = prefix.node_ending_at((page + 1) * kPageTokens);
+  node.parent->children.erase(node.tokens);
+  node.tokens = {kNone, node.page.id()};
+  node.parent->children.emplace(node.tokens, &node);
+}
+
 int32_t PrefixCache::flush() {
   const int32_t pages = cached_pages();
   while (!idle_.empty()) evict_oldest_page();
@@ -91,6 +120,35 @@ int32_t PrefixCache::flush() {
 Lease PrefixCache::take_page() {
   if (pages_.free_count() == 0 && !idle_.empty()) evict_oldest_page();
   return pages_.take();
+}
+
+std::optional<std::vector<Lease>> PrefixCache::take_pages_like(std::span<const int32_t> others, int32_t stripes) {
+  if (std::ssize(others) > available_pages()) return std::nullopt;
+  std::vector<int32_t> lacking(stripes);
+  for (const int32_t other : others) ++lacking[other % stripes];
+  size_t all_lacking = others.size();
+  const auto count = [&](int32_t id) { all_lacking -= lacking[id % stripes]-- > 0 ? 1 : 0; };
+  const std::span<const int32_t> free = pages_.free_ids();
+  for (auto id = free.rbegin(); all_lacking > 0 && id != free.rend(); ++id) count(*id);
+  int32_t evictions = 0;
+  for (auto node = idle_.begin(); all_lacking > 0 && node != idle_.end(); ++node, ++evictions) count(node->page.id());
+  if (all_lacking > 0) return std::nullopt;
+  while (evictions-- > 0) evict_oldest_page();
+
+  std::vector<Lease> pages;
+  pages.reserve(others.size());
+  std::vector<std::deque<Lease>> drawn(stripes);
+  for (const int32_t other : others) {
+    std::deque<Lease>& suitable = drawn[other % stripes];
+    while (suitable.empty()) {
+      Lease page = pages_.take();
+      ensure(static_cast<bool>(page), "an evicted page is not free");
+      drawn[page.id() % stripes].push_back(std::move(page));
+    }
+    pages.push_back(std::move(suitable.front()));
+    suitable.pop_front();
+  }
+  return pages;
 }
 
 Lease PrefixCache::take_state() {

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <list>
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -34,6 +35,8 @@ class PrefixCache {
     int32_t page_count() const { return page_count_; }
     int32_t token_count() const { return page_count() * kPageTokens; }
     std::vector<int32_t> pages() const;
+    std::vector<TokenId> tokens() const;
+    Prefix copy() const { return {*cache_, *tip_}; }
 
    private:
     friend class PrefixCache;
@@ -57,17 +60,23 @@ class PrefixCache {
 
   // The longest prefix of `tokens` that has all its data.
   Hit find(const std::string& salt, std::span<const TokenId> tokens);
+  // The longest prefix of `tokens` that has its pages, with the snapshot just there, if any.
+  Hit match(const std::string& salt, std::span<const TokenId> tokens);
   // Adds a full page to the prefix, and returns the page that holds these tokens there: `page`, unless one was cached.
   int32_t extend(Prefix& prefix, PageTokens tokens, const Lease& page);
   // Caches the state after the first `tokens` of the prefix. A provisional one can be withdrawn until it is hit.
   void add_snapshot(const Prefix& prefix, int32_t tokens, Lease state, bool provisional);
   void withdraw_snapshot(const Prefix& prefix, int32_t tokens);
+  // The prefix's data is bad from this page on, or past its last page, its snapshot is. Nothing will find that again.
+  void disown(const Prefix& prefix, int32_t page);
   // Evicts every page that no prefix pins, with its snapshot, and returns how many.
   int32_t flush();
 
   // A free one, or else the least recently used that only the cache holds, or else an empty lease.
   Lease take_page();
   Lease take_state();
+  // One for each of `others`, and equal to it modulo `stripes`, so that the same rank holds both. All or none.
+  std::optional<std::vector<Lease>> take_pages_like(std::span<const int32_t> others, int32_t stripes);
   int32_t available_pages() const { return pages_.free_count() + cached_pages(); }
   bool has_available_state() const;
 
@@ -96,6 +105,7 @@ class PrefixCache {
     std::list<Node*>::iterator snapshot_place;
   };
 
+  Node& deepest_match(const std::string& salt, std::span<const TokenId> tokens);
   void pin(Node& tip);
   void unpin(Node& tip);
   void evict_oldest_page();

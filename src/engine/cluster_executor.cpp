@@ -1,6 +1,7 @@
 #include "engine/cluster_executor.h"
 
 #include <deque>
+#include <map>
 
 #include "base/backoff.h"
 #include "base/log.h"
@@ -27,7 +28,11 @@ class LocalSteps {
     awaits_masks_ = plan.awaits_masks;
   }
 
-  bool awaits_masks() const { return awaits_masks_; }
+  void start_transfer(Transfer transfer) {
+    transfers_.push_back(std::move(transfer));
+    collect();
+  }
+
   void apply_masks(const StepMasks& masks) {
     awaits_masks_ = false;
     executor_->apply_masks(masks);
@@ -46,6 +51,9 @@ class LocalSteps {
       cluster_->note_steps(queued_, ++ended_);
       report_(std::move(*result));
     }
+    for (; !transfers_.empty() && transfers_.front().after_steps <= ended_; transfers_.pop_front()) {
+      executor_->start_transfer(std::move(transfers_.front()));
+    }
     return ended_ > ended_before;
   }
 
@@ -59,6 +67,7 @@ class LocalSteps {
   Executor* executor_;
   int32_t most_in_flight_;
   Report report_;
+  std::deque<Transfer> transfers_;  // that wait for steps
   int64_t queued_ = 0;
   int64_t ended_ = 0;
   bool awaits_masks_ = false;
@@ -95,15 +104,14 @@ class Leader final : public Executor {
   std::optional<StepResult> poll(bool wait) override {
     for (Backoff backoff;; backoff.pause()) {
       steps_.collect();
-      if (reporter_ != 0) {
-        if (const auto message = cluster_->try_receive(reporter_)) results_.push_back(decode<StepResult>(*message));
-      }
+      if (reporter_ != 0) receive_from(reporter_);
       if (!results_.empty()) break;
       if (!wait || in_flight_ == 0) return std::nullopt;
     }
     StepResult result = std::move(results_.front());
     results_.pop_front();
     --in_flight_;
+    ++returned_;
     return result;
   }
 
@@ -119,7 +127,44 @@ class Leader final : public Executor {
     steps_.apply_masks(masks);
   }
 
+  void start_transfer(Transfer transfer) override {
+    transfer.after_steps = returned_;
+    send_to_all(encode(transfer));
+    transfers_[transfer.id] = {transfer.parts(), cluster_->size()};
+    steps_.start_transfer(std::move(transfer));
+  }
+
+  std::optional<TransferResult> poll_transfer() override {
+    if (transfers_.empty()) return std::nullopt;
+    steps_.collect();
+    while (const auto own = local_->poll_transfer()) note(*own);
+    for (int32_t rank = 1; rank < cluster_->size(); ++rank) receive_from(rank);
+    const auto ended = std::ranges::find(transfers_, 0, [](const auto& entry) { return entry.second.ranks_left; });
+    if (ended == transfers_.end()) return std::nullopt;
+    const TransferResult result{ended->first, ended->second.parts};
+    transfers_.erase(ended);
+    return result;
+  }
+
  private:
+  // A part that one rank lacks is missing for all.
+  struct SharedTransfer {
+    int32_t parts = 0;
+    int32_t ranks_left = 0;
+  };
+
+  void note(const TransferResult& result) {
+    SharedTransfer& transfer = transfers_.at(result.id);
+    transfer = {std::min(transfer.parts, result.parts), transfer.ranks_left - 1};
+  }
+
+  void receive_from(int32_t rank) {
+    while (const std::optional<Message> message = cluster_->try_receive(rank)) {
+      holds<TransferResult>(*message) ? note(decode<TransferResult>(*message))
+                                      : results_.push_back(decode<StepResult>(*message));
+    }
+  }
+
   void send_to_all(const Message& message) {
     for (int32_t rank = 1; rank < cluster_->size(); ++rank) cluster_->send(rank, message);
   }
@@ -130,6 +175,8 @@ class Leader final : public Executor {
   std::deque<StepResult> results_;
   LocalSteps steps_;
   int32_t in_flight_ = 0;
+  int64_t returned_ = 0;
+  std::map<int64_t, SharedTransfer> transfers_;
 };
 
 }  // namespace
@@ -162,7 +209,10 @@ void follow_cluster(Cluster& cluster, const Placement& placement, Executor& loca
     const bool has_ended_one = steps.collect();
     const std::optional<Message> message = cluster.try_receive(0);
     if (message && message->empty()) break;
-    if (message && steps.awaits_masks()) {
+    while (const auto result = local.poll_transfer()) cluster.send(0, encode(*result));
+    if (message && holds<Transfer>(*message)) {
+      steps.start_transfer(decode<Transfer>(*message));
+    } else if (message && holds<StepMasks>(*message)) {
       steps.apply_masks(decode<StepMasks>(*message));
     } else if (message) {
       steps.submit(decode<StepPlan>(*message));

@@ -4,6 +4,7 @@
 #include "engine/routing_census.h"
 #include "engine/step_graphs.h"
 #include "sched/step_plan.h"
+#include "store/prefix_store.h"
 
 namespace moat {
 
@@ -16,7 +17,12 @@ class DeviceExecutor final : public Executor {
   std::optional<StepResult> poll(bool wait) override;
   std::optional<ProposedTokens> poll_proposals(bool wait) override;
   void apply_masks(const StepMasks& masks) override;
+  void start_transfer(Transfer transfer) override { store_->start(std::move(transfer)); }
+  std::optional<TransferResult> poll_transfer() override { return store_ ? store_->poll() : std::nullopt; }
 
+  const Rank& rank() const { return *rank_; }
+  // Transfers need one.
+  void attach(std::unique_ptr<PrefixStore> store) { store_ = std::move(store); }
   const RoutingCensus& start_routing_census(const KimiConfig& model) { return census_.emplace(*rank_, model); }
 
  private:
@@ -54,6 +60,7 @@ class DeviceExecutor final : public Executor {
   int32_t score_prompts(const StepPlan& plan, std::span<const Sequence> sequences);
 
   std::unique_ptr<const Rank> rank_;
+  std::unique_ptr<PrefixStore> store_;
   std::optional<StepGraphs> graphs_;
   std::optional<RoutingCensus> census_;
   std::vector<Frame> frames_;

@@ -1,5 +1,6 @@
 #include "engine/engine.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/error.h"
@@ -10,13 +11,17 @@ namespace {
 
 // Another rank can fail while there is no work.
 constexpr std::chrono::milliseconds kIdleCheckPeriod{200};
+constexpr std::chrono::milliseconds kTransferCheckPeriod{1};
+// Within the 30 s that supervisors usually allow.
+constexpr double kMostSavingSeconds = 15;
 
 }  // namespace
 
 Engine::Engine(Parts parts)
     : model_(std::move(parts.model)),
       pipeline_stages_(parts.scheduler.pipeline_stages),
-      scheduler_(std::move(parts.scheduler)),
+      saving_time_(std::min(kMostSavingSeconds, parts.stall_seconds / 2)),
+      scheduler_(std::move(parts.scheduler), parts.on_disk),
       executor_(std::move(parts.executor)),
       most_in_flight_(parts.most_in_flight),
       add_stats_(std::move(parts.add_stats)),
@@ -64,6 +69,7 @@ void Engine::loop(const std::stop_token& stop) {
     while (executor_->poll(/*wait=*/true)) {
       // Memory must outlive the plans in flight.
     }
+    save_before_stopping();
   } catch (const std::exception& error) {
     stall_watch_.end_step();
     fail(error.what());
@@ -77,23 +83,20 @@ bool Engine::take_orders(const std::stop_token& stop) {
   const bool has_failed = !stats_.failure.empty();
   std::vector<Arrival> arrivals;
   std::vector<RequestId> cancellations;
-  std::vector<std::function<void(int64_t)>> flushes;
   {
     std::unique_lock lock(mutex_);
-    if (has_failed || !scheduler_.has_work()) {
-      orders_changed_.wait_for(lock, stop, kIdleCheckPeriod,
+    if (has_failed || is_idle_) {
+      const bool awaits_transfers = !has_failed && scheduler_.has_transfers();
+      orders_changed_.wait_for(lock, stop, awaits_transfers ? kTransferCheckPeriod : kIdleCheckPeriod,
                                [&] { return !arrivals_.empty() || !cancellations_.empty() || !flushes_.empty(); });
     }
     arrivals.swap(arrivals_);
     cancellations.swap(cancellations_);
-    flushes.swap(flushes_);
+    std::ranges::move(std::exchange(flushes_, {}), std::back_inserter(unsettled_flushes_));
   }
 
-  for (const auto& done : flushes) {
-    const int32_t freed_pages = has_failed ? 0 : scheduler_.flush_cache();
-    if (!has_failed) publish_stats();
-    done(freed_pages);
-  }
+  if (!has_failed) finish_transfers();
+  settle_flushes();
   for (Arrival& arrival : arrivals) {
     try {
       require(!has_failed, "the engine has failed");
@@ -112,9 +115,40 @@ bool Engine::take_orders(const std::stop_token& stop) {
   return !stop.stop_requested();
 }
 
+void Engine::settle_flushes() {
+  if (unsettled_flushes_.empty()) return;
+  const bool has_failed = !stats_.failure.empty();
+  const std::optional<int32_t> freed_pages = has_failed ? 0 : scheduler_.flush_cache();
+  if (!freed_pages) return;
+  if (!has_failed) publish_stats();
+  for (const auto& done : std::exchange(unsettled_flushes_, {})) done(*freed_pages);
+}
+
+void Engine::start_transfers() {
+  for (Transfer& transfer : scheduler_.take_transfers()) executor_->start_transfer(std::move(transfer));
+}
+
+void Engine::finish_transfers() {
+  while (const std::optional<TransferResult> result = executor_->poll_transfer()) scheduler_.complete(*result);
+}
+
+void Engine::save_before_stopping() {
+  for (const auto& [id, listener] : listeners_) scheduler_.cancel(id);
+  const auto deadline = std::chrono::steady_clock::now() + saving_time_;
+  for (; scheduler_.has_transfers(); finish_transfers()) {
+    if (std::chrono::steady_clock::now() > deadline) {
+      return log::warning("the prefix cache gives up saving after {:.0f} s", saving_time_.count());
+    }
+    start_transfers();
+    std::this_thread::sleep_for(kTransferCheckPeriod);
+  }
+}
+
 void Engine::step() {
+  is_idle_ = false;
   while (settle_masks() && in_flight_.size() < most_in_flight_) {
     const std::optional<StepPlan> plan = scheduler_.next_plan();
+    start_transfers();
     if (!plan) break;
     const PlanSummary summary = summarize(*plan);
     // Prefill has no graph, so its launches block until the device has run most of them. A result that came back
@@ -129,7 +163,8 @@ void Engine::step() {
   }
 
   if (!in_flight_.empty()) return deliver_oldest();
-  ensure(!scheduler_.has_work(), "the scheduler has requests but can plan no step");
+  ensure(!scheduler_.has_work() || scheduler_.has_transfers(), "the scheduler has requests but can plan no step");
+  is_idle_ = true;
   executor_->poll(/*wait=*/false);  // throws if another rank has failed
   publish_stats();
 }
@@ -142,6 +177,7 @@ void Engine::deliver_oldest() {
   }
   in_flight_.erase(in_flight_.begin());
   std::vector<Update> updates = scheduler_.complete(result);
+  start_transfers();
 
   publish_stats();  // first, so that a client which has its reply finds it counted
   for (Update& update : updates) {

@@ -19,6 +19,7 @@ class Engine final : public Generator {
   struct Parts {
     ModelInfo model;
     SchedulerConfig scheduler;
+    StoredPrefixes on_disk;
     std::unique_ptr<Executor> executor;
     int32_t most_in_flight = 1;
     double stall_seconds = kDefaultStallSeconds;
@@ -47,6 +48,11 @@ class Engine final : public Generator {
   bool take_orders(const std::stop_token& stop);
   void step();
   void deliver_oldest();
+  void start_transfers();
+  void finish_transfers();
+  void settle_flushes();
+  // Keeps what the unfinished requests have computed, and lets the copies to RAM and the disk end.
+  void save_before_stopping();
   // False if the newest plan awaits masks that depend on a result yet to come.
   bool settle_masks();
   void publish_stats();
@@ -55,6 +61,7 @@ class Engine final : public Generator {
 
   const ModelInfo model_;
   const size_t pipeline_stages_;
+  const std::chrono::duration<double> saving_time_;
 
   // Only the engine's thread uses these.
   Scheduler scheduler_;
@@ -63,6 +70,8 @@ class Engine final : public Generator {
   std::function<void(EngineStats&)> add_stats_;
   std::vector<PlanSummary> in_flight_;
   bool owes_masks_ = false;
+  bool is_idle_ = false;  // the last turn found nothing to run
+  std::vector<std::function<void(int64_t)>> unsettled_flushes_;
   std::unordered_map<RequestId, Listener> listeners_;
   EngineStats stats_;
 

@@ -2,11 +2,19 @@
 
 #include <cstring>
 #include <tuple>
+#include <variant>
 
 #include "base/error.h"
 
 namespace moat {
 namespace {
+
+// A message starts with its type's place in this list.
+template <typename T>
+std::byte tag_of() {
+  using Any = std::variant<StepPlan, StepMasks, StepResult, Capacity, Transfer, TransferResult>;
+  return static_cast<std::byte>(Any(std::in_place_type<T>).index());
+}
 
 // Structured bindings must name every field, so a new one cannot be left out.
 template <typename T>
@@ -21,6 +29,9 @@ auto fields_of(T& value) {
   } else if constexpr (std::is_same_v<Plain, StepResult>) {
     auto& [outcomes, scores, prompt_scores, survival, seconds, next_proposals, next_confidence] = value;
     return std::tie(outcomes, scores, prompt_scores, survival, seconds, next_proposals, next_confidence);
+  } else if constexpr (std::is_same_v<Plain, Transfer>) {
+    auto& [id, route, source_pages, target_pages, source_state, target_state, salt, tokens, after_steps] = value;
+    return std::tie(id, route, source_pages, target_pages, source_state, target_state, salt, tokens, after_steps);
   } else {
     return std::tie(value);
   }
@@ -64,15 +75,21 @@ void read(std::span<const std::byte>& rest, std::vector<T>& values) {
 
 template <typename T>
 Message encode(const T& value) {
-  Message message;
+  Message message = {tag_of<T>()};
   std::apply([&](const auto&... fields) { (write(message, fields), ...); }, fields_of(value));
   return message;
 }
 
 template <typename T>
+bool holds(const Message& message) {
+  return !message.empty() && message.front() == tag_of<T>();
+}
+
+template <typename T>
 T decode(const Message& message) {
+  ensure(holds<T>(message), "a message from another rank is of the wrong type; do all ranks run the same binary?");
   T value;
-  std::span<const std::byte> rest = message;
+  std::span<const std::byte> rest = std::span(message).subspan(1);
   std::apply([&](auto&... fields) { (read(rest, fields), ...); }, fields_of(value));
   ensure(rest.empty(), "a message from another rank is too long; do all ranks run the same binary?");
   return value;
@@ -82,9 +99,16 @@ template Message encode(const StepPlan&);
 template Message encode(const StepMasks&);
 template Message encode(const StepResult&);
 template Message encode(const Capacity&);
+template Message encode(const Transfer&);
+template Message encode(const TransferResult&);
 template StepPlan decode(const Message&);
 template StepMasks decode(const Message&);
 template StepResult decode(const Message&);
 template Capacity decode(const Message&);
+template Transfer decode(const Message&);
+template TransferResult decode(const Message&);
+template bool holds<StepMasks>(const Message&);
+template bool holds<Transfer>(const Message&);
+template bool holds<TransferResult>(const Message&);
 
 }  // namespace moat

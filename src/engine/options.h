@@ -26,6 +26,15 @@ struct RehearsalOptions {
   double link_bits_per_second = 400e9;  // between nodes, in all and in each direction
 };
 
+// Sizes are for each rank.
+struct PrefixTierOptions {
+  std::optional<int64_t> ram_bytes;
+  bool is_ram_for_all_ranks = false;
+  std::optional<double> ram_ratio;  // to the device's cache, unless there are `ram_bytes`
+  std::filesystem::path folder;     // empty for no tier on disk
+  std::optional<int64_t> disk_bytes;
+};
+
 // What is absent follows from the device and the checkpoint.
 struct EngineOptions {
   std::filesystem::path model_path;
@@ -46,6 +55,7 @@ struct EngineOptions {
   bool require_fast_kernels = false;  // refuses to start, where otherwise a slower kernel would stand in
   double stall_seconds = kDefaultStallSeconds;
   SpeculationOptions speculation;
+  PrefixTierOptions prefix_tiers;
 };
 
 }  // namespace moat

@@ -21,6 +21,8 @@ class PipelineExecutor final : public Executor {
   std::optional<StepResult> poll(bool wait) override;
   std::optional<ProposedTokens> poll_proposals(bool wait) override { return stages_->poll_proposals(wait); }
   void apply_masks(const StepMasks& masks) override { stages_->apply_masks(masks); }
+  void start_transfer(Transfer transfer) override { stages_->start_transfer(std::move(transfer)); }
+  std::optional<TransferResult> poll_transfer() override { return stages_->poll_transfer(); }
 
  private:
   struct Slot {

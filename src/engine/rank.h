@@ -15,6 +15,7 @@ class Rank {
 
   Device& device() const { return *backend_.device; }
   Ops& ops() const { return *backend_.ops; }
+  const Arenas& arenas() const { return arenas_; }
   const RankLayout& layout() const { return layout_; }
   Pass pass(const Batch& batch) const { return {ops(), *ranks_, *stripe_ranks_, stages_.get(), batch}; }
 

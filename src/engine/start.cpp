@@ -10,6 +10,7 @@
 #include "engine/kernel_check.h"
 #include "engine/memory_plan.h"
 #include "engine/pipeline_executor.h"
+#include "engine/prefix_setup.h"
 #include "engine/warm_up.h"
 
 namespace moat {
@@ -98,9 +99,14 @@ std::unique_ptr<Generator> start_engine(const EngineOptions& options, Backend ba
                       .most_in_flight = most_in_flight(placement, device),
                       .stall_seconds = options.stall_seconds * (device.is_gpu ? 1 : kCpuStepAllowance)};
   Ops& ops = *backend.ops;
+  const PrefixSetup prefix_setup(options, deployment);
   auto executor = std::make_unique<DeviceExecutor>(
       std::make_unique<Rank>(deployment, capacity, options, std::move(backend), cluster), parts.most_in_flight,
       options.graphs && device.is_gpu);
+  PrefixSetup::Tiers tiers = prefix_setup.finish(executor->rank(), cluster);
+  executor->attach(std::move(tiers.store));
+  parts.scheduler.tiers = tiers.config;
+  parts.on_disk = std::move(tiers.stored);
   if (placement.is_rehearsal && deployment.model.kimi() != nullptr) {
     parts.add_stats = [&census = executor->start_routing_census(*deployment.model.kimi())](EngineStats& stats) {
       stats.distinct_experts = census.distinct_experts();
@@ -128,8 +134,10 @@ void follow_engine(const EngineOptions& options, Backend backend, Cluster& clust
   const DeviceInfo device = backend.device->info();
   const Capacity capacity = choose_capacity(deployment, options, device, &cluster);
   const int32_t in_flight = most_in_flight(deployment.placement, device);
+  const PrefixSetup prefix_setup(options, deployment);
   DeviceExecutor executor(std::make_unique<Rank>(deployment, capacity, options, std::move(backend), &cluster),
                           in_flight, options.graphs && device.is_gpu);
+  executor.attach(prefix_setup.finish(executor.rank(), &cluster).store);
   follow_cluster(cluster, deployment.placement, executor, in_flight);
 }
 

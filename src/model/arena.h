@@ -1,8 +1,11 @@
 #pragma once
 
 #include <algorithm>
+#include <span>
+#include <vector>
 
 #include "base/matrix.h"
+#include "ops/cache_array.h"
 
 namespace moat {
 
@@ -20,6 +23,16 @@ class Arena {
     bytes_ = std::max(bytes_, next_);
     return reinterpret_cast<T*>(base_ + offset);
   }
+
+  // An array of pages or states, which is then part of every cached prefix.
+  template <typename T>
+  T* cache_array(int32_t items, int64_t item_values, bool is_striped = false) {
+    T* data = array<T>(items * item_values);
+    cache_arrays_.push_back(
+        {reinterpret_cast<std::byte*>(data), static_cast<int32_t>(item_values * sizeof(T)), is_striped});
+    return data;
+  }
+  std::span<const CacheArray> cache_arrays() const { return cache_arrays_; }
 
   // Absent if it has no columns.
   template <typename T>
@@ -45,6 +58,7 @@ class Arena {
   uintptr_t base_ = kAlignment;
   int64_t next_ = 0;
   int64_t bytes_ = 0;
+  std::vector<CacheArray> cache_arrays_;
 };
 
 // A rank's memory, by what it is for.

@@ -20,7 +20,7 @@ GqaAttention::GqaAttention(const DecoderConfig& config, Rope rope, Visibility vi
   output_weight_ = table.matrix(site.output_linear("o_proj", config.hidden, config.heads * config.head_dim));
 
   cache_ = {.kv_heads = config.kv_heads / table.shard().count, .head_dim = config.head_dim};
-  cache_.data = site.arenas.pages.array<Bf16>(site.capacity.pages * cache_.page_values());
+  cache_.data = site.arenas.pages.cache_array<Bf16>(site.capacity.pages, cache_.page_values());
 
   projected_ = site.activations(input_weight_.rows);
   attended_ = site.activations(output_weight_.cols);

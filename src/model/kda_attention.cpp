@@ -36,7 +36,7 @@ KdaAttention::KdaAttention(const KimiConfig& config, const SublayerSite& site)
       .epsilon = config.norm_epsilon};
   output_weight_ = table.matrix(site.output_linear("o_proj", hidden, width));
 
-  states_ = site.arenas.states.array<KdaState>(int64_t{site.capacity.states} * heads_);
+  states_ = site.arenas.states.cache_array<KdaState>(site.capacity.states, heads_);
   log_ = log_rows_ == 0 ? nullptr
                         : site.arenas.states.array<KdaLogEntry>(int64_t{site.capacity.slots} * heads_ * log_rows_);
 

@@ -36,7 +36,8 @@ MlaAttention::MlaAttention(const KimiConfig& config, const Striping* striping, c
   output_weight_ = table.matrix(site.output_linear("o_proj", hidden, value_width));
 
   cache_ = {.type = capacity.cache_type, .pages = striping ? striping->local_page_count() : capacity.pages};
-  cache_.data = site.arenas.pages.array<std::byte>(int64_t{cache_.pages} * kPageTokens * mla_token_bytes(cache_.type));
+  cache_.data = site.arenas.pages.cache_array<std::byte>(cache_.pages, kPageTokens * mla_token_bytes(cache_.type),
+                                                         striping != nullptr);
 
   projected_ = site.activations(input_weight_.rows);
   query_ = site.activations(query_weight_.rows);

@@ -1,1 +1,1 @@
-moat_library(plan moat_engine moat_text)
+moat_library(plan moat_engine moat_text moat_loadgen)

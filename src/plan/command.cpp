@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "plan/fit.h"
 #include "plan/report.h"
+#include "plan/trace_replay.h"
 #include "text/saved_text.h"
 
 namespace moat::plan {
@@ -121,6 +122,11 @@ int answer(const Question& question, std::ostream& out, std::ostream& remarks) {
   const Constants constants = constants_of(question, catalog, remarks);
   if (const std::string& file = question.points_file; !file.empty()) {
     out << predict_table(read_point_table(read_whole_file(file), file), catalog, constants);
+    return 0;
+  }
+  if (!question.trace_file.empty()) {
+    const Setup setup = single_setup(question, catalog);
+    out << describe_trace_replay(setup, question.trace_file, constants.for_setup(setup));
     return 0;
   }
   return (question.gpus ? plan_one : plan_cheapest)(question, catalog, constants, out, remarks);

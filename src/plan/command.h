@@ -30,6 +30,7 @@ struct Question {
   std::optional<int32_t> users;
   Limits limits;
 
+  std::string trace_file;
   std::string points_file;
   std::vector<std::string> calibration_tables;
   std::vector<CalibrationRun> calibration_runs;

@@ -63,7 +63,8 @@ MemoryPlan plan_for_moat(const Setup& setup) {
   MemoryPlan plan{.cache_tokens = int64_t{capacity.pages} * kPageTokens,
                   .max_running = capacity.slots,
                   .max_context = capacity.max_context,
-                  .prefill_rows = capacity.max_prefill_rows};
+                  .prefill_rows = capacity.max_prefill_rows,
+                  .states = capacity.states};
   for (int32_t stage = 0; stage < setup.pp(); ++stage) {
     const MemoryUse use = measure_memory(stage_deployment(setup, stage), capacity);
     if (use.total() > plan.use.total()) plan.use = use;

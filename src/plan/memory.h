@@ -11,6 +11,7 @@ struct MemoryPlan {
   int32_t max_running = 0;
   int32_t max_context = 0;
   int32_t prefill_rows = 0;
+  int32_t states = 0;   // for moat: of running requests and snapshots
   std::string why_not;  // empty if it fits
 
   bool fits() const { return why_not.empty(); }

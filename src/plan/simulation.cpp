@@ -31,24 +31,6 @@ int32_t requests_in_run(const Load& load) {
                     kMostRequestsPerUser * load.users);
 }
 
-// What moat's scheduler has learnt of prefill once it has timed a few steps. It sizes chunks by that.
-StepCost learnt_cost(const Setup& setup, int32_t rows, const Factors& factors) {
-  const auto work = [&](int32_t context, int32_t chunk_rows) {
-    return Work{}.add(step_work(setup, {.chunks = {{context, chunk_rows}}}, 1), 1.0 / setup.pp());
-  };
-  const auto expert_seconds = [&](const Work& step) { return step.terms[kExpertReads] * factors[kExpertReads]; };
-  const auto other_seconds = [&](const Work& step) { return step.seconds(factors) - expert_seconds(step); };
-  const double pair_seconds = (other_seconds(work(rows, rows)) - other_seconds(work(0, rows))) / rows / rows;
-  const double more_rows_seconds = other_seconds(work(0, 2 * rows)) - other_seconds(work(0, rows));
-  const ModelShape::Experts& experts = setup.model.experts;
-  const double chosen_share = 1.0 * experts.chosen / std::max(experts.count, 1);
-  return {.fixed_seconds = other_seconds(work(0, 1)),
-          .all_experts_seconds = chosen_share > 0 ? expert_seconds(work(0, 1)) / chosen_share : 0,
-          .chosen_expert_share = chosen_share,
-          .row_seconds = more_rows_seconds / rows - 1.5 * rows * pair_seconds,
-          .prefill_pair_seconds = pair_seconds};
-}
-
 SchedulerConfig scheduler_config(const Setup& setup, const MemoryPlan& memory, const Load& load,
                                  const Factors& factors) {
   const int32_t context = load.tokens() + kSpareTokens;
@@ -263,6 +245,23 @@ class Simulation {
 };
 
 }  // namespace
+
+StepCost learnt_cost(const Setup& setup, int32_t rows, const Factors& factors) {
+  const auto work = [&](int32_t context, int32_t chunk_rows) {
+    return Work{}.add(step_work(setup, {.chunks = {{context, chunk_rows}}}, 1), 1.0 / setup.pp());
+  };
+  const auto expert_seconds = [&](const Work& step) { return step.terms[kExpertReads] * factors[kExpertReads]; };
+  const auto other_seconds = [&](const Work& step) { return step.seconds(factors) - expert_seconds(step); };
+  const double pair_seconds = (other_seconds(work(rows, rows)) - other_seconds(work(0, rows))) / rows / rows;
+  const double more_rows_seconds = other_seconds(work(0, 2 * rows)) - other_seconds(work(0, rows));
+  const ModelShape::Experts& experts = setup.model.experts;
+  const double chosen_share = 1.0 * experts.chosen / std::max(experts.count, 1);
+  return {.fixed_seconds = other_seconds(work(0, 1)),
+          .all_experts_seconds = chosen_share > 0 ? expert_seconds(work(0, 1)) / chosen_share : 0,
+          .chosen_expert_share = chosen_share,
+          .row_seconds = more_rows_seconds / rows - 1.5 * rows * pair_seconds,
+          .prefill_pair_seconds = pair_seconds};
+}
 
 Timings simulate(const Setup& setup, const MemoryPlan& memory, const Load& load, const Factors& factors) {
   const Step usual = usual_step(setup, load, std::min(load.users, memory.max_running));

@@ -2,6 +2,7 @@
 
 #include "plan/memory.h"
 #include "plan/work.h"
+#include "sched/step_cost.h"
 
 namespace moat::plan {
 
@@ -15,6 +16,9 @@ struct Timings {
 // Runs moat's scheduler against the cost model, with the other engines' limits and habits for those. The load's
 // requests must fit. `factors` pick the median request and size moat's prefill chunks.
 Timings simulate(const Setup& setup, const MemoryPlan& memory, const Load& load, const Factors& factors);
+
+// What moat's scheduler has learnt of prefill once it has timed a few steps. It sizes chunks by that.
+StepCost learnt_cost(const Setup& setup, int32_t rows, const Factors& factors);
 
 // Far quicker than a simulation, and hopeful: a run with no ramp or drain, whose prompts cost only their arithmetic.
 struct SteadyState {

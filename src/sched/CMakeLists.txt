@@ -1,1 +1,1 @@
-moat_library(sched moat_cache moat_ops)
+moat_library(sched moat_cache moat_ops moat_store)

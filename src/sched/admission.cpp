@@ -11,6 +11,8 @@ constexpr int kMaxPassedOver = 256;
 constexpr int32_t kMinSharedTokens = 4 * kPageTokens;
 // A leader may fail to get its prefix cached, so a job's patience has an end.
 constexpr int32_t kMaxLeaders = 3;
+// The disk takes two, and what was restored may prove corrupt, or be evicted before the job can start.
+constexpr int32_t kMaxRestores = 8;
 
 // In whole pages, or 0 if they part before `least`. The end is compared first, as most prompts start alike.
 int32_t shared_tokens(std::span<const TokenId> a, std::span<const TokenId> b, size_t least) {
@@ -37,7 +39,8 @@ void Admission::enqueue(std::unique_ptr<Job> job) {
 }
 
 void Admission::admit(Runs& running, SchedulerStats& stats) {
-  if (queue_.empty() || !has_slot_and_state()) return;
+  if (queue_.empty() || !has_slot_and_state(0)) return;
+  int32_t claimed_slots = 0;
   int32_t promised_pages = 0;
   for (const auto& run : running) promised_pages += headroom_pages(*run);
 
@@ -49,8 +52,15 @@ void Admission::admit(Runs& running, SchedulerStats& stats) {
     Job& job = *waiter.job;
     const int32_t pages = pages_with_headroom(job);
     std::optional<PrefixCache::Hit> hit;
-    if (!waiter.is_following() && pages <= overtaking_pages.value_or(pages)) {
+    if (!waiter.is_following() && !waiter.is_restoring() && pages <= overtaking_pages.value_or(pages)) {
       hit = look_up(waiter, running, cache_.available_pages() - promised_pages);
+    }
+    if (waiter.is_restoring()) {
+      promised_pages += waiter.claimed_pages;
+      if (overtaking_pages) *overtaking_pages -= pages;
+      if (!has_slot_and_state(++claimed_slots)) return;
+      ++entry;
+      continue;
     }
     if (!hit) {
       if (!overtaking_pages && !waiter.is_following()) {
@@ -63,20 +73,33 @@ void Admission::admit(Runs& running, SchedulerStats& stats) {
 
     if (job.cached_tokens == kNone) {
       job.cached_tokens = hit->prefix.token_count();
-      stats.prompt_tokens += job.prompt_tokens;
-      stats.cached_prompt_tokens += job.cached_tokens;
+      count_hit(waiter, job.cached_tokens, stats);
     }
+    const auto reused = std::span(job.tokens).first(hit->prefix.token_count());
     auto run = std::make_shared<Run>(std::move(waiter.job), slots_.take(), std::move(*hit), cache_, config_);
+    // Lower tiers would otherwise take a prefix that the device keeps serving for an unused one.
+    tiers_.save(job.request.cache_salt, reused);
     promised_pages += headroom_pages(*run);
     if (overtaking_pages) *overtaking_pages -= pages;
     running.insert(place_of(running, entry->first), std::move(run));
     entry = queue_.erase(entry);
-    if (!has_slot_and_state()) return;
+    if (!has_slot_and_state(claimed_slots)) return;
   }
 }
 
-bool Admission::has_slot_and_state() const {
-  return slots_.free_count() > 0 && (config_.states == 0 || cache_.has_available_state());
+void Admission::count_hit(const Waiter& waiter, int32_t tokens, SchedulerStats& stats) {
+  stats.prompt_tokens += waiter.job->prompt_tokens;
+  stats.cached_prompt_tokens += tokens;
+  const int32_t above_disk = std::min(tokens, waiter.ram_tokens);
+  const int32_t on_device = std::min(above_disk, waiter.device_tokens);
+  auto& [device, ram, disk] = stats.tiers;
+  device.hit_tokens += on_device;
+  ram.hit_tokens += above_disk - on_device;
+  disk.hit_tokens += tokens - above_disk;
+}
+
+bool Admission::has_slot_and_state(int32_t claimed_slots) const {
+  return slots_.free_count() > claimed_slots && (config_.states == 0 || cache_.has_available_state());
 }
 
 int32_t Admission::pages_with_headroom(const Job& job) const {
@@ -101,14 +124,27 @@ std::optional<PrefixCache::Hit> Admission::look_up(Waiter& waiter, const Runs& r
   const Job& job = *waiter.job;
   const int32_t available_before = cache_.available_pages();
   PrefixCache::Hit hit;
-  if (config_.prefix_cache) {
-    hit = cache_.find(job.request.cache_salt, job.reusable_tokens());
-    if (waiter.leaders_followed < kMaxLeaders && follow_leader(waiter, running, hit)) return std::nullopt;
-  }
+  if (config_.prefix_cache) hit = cache_.find(job.request.cache_salt, job.reusable_tokens());
   const int32_t newly_pinned = available_before - cache_.available_pages();
   waiter.pages_needed = pages_with_headroom(job) - hit.prefix.page_count() + newly_pinned;
-  if (waiter.pages_needed > spare_pages) return std::nullopt;
+  const bool fits = waiter.pages_needed <= spare_pages;
+  if (fits && waiter.restores < kMaxRestores && start_restore(waiter, hit)) return std::nullopt;
+  if (hit.prefix && waiter.leaders_followed < kMaxLeaders && follow_leader(waiter, running, hit)) return std::nullopt;
+  if (!fits) return std::nullopt;
   return hit;
+}
+
+bool Admission::start_restore(Waiter& waiter, PrefixCache::Hit& hit) {
+  const Job& job = *waiter.job;
+  const auto restore = tiers_.restore(job.request.cache_salt, job.reusable_tokens(), hit);
+  if (!restore) return false;
+  waiter.restore = restore->transfer;
+  waiter.claimed_pages =
+      std::min(std::exchange(waiter.pages_needed, 0), pages_with_headroom(job) - restore->device_pages);
+  ++waiter.restores;
+  int32_t& nearer_tokens = restore->from == Tier::kDisk ? waiter.ram_tokens : waiter.device_tokens;
+  nearer_tokens = std::min(nearer_tokens, restore->nearer_tokens);
+  return true;
 }
 
 bool Admission::follow_leader(Waiter& waiter, const Runs& running, PrefixCache::Hit& hit) {

@@ -20,6 +20,21 @@ struct SpeculationConfig {
   std::vector<int32_t> graph_rows;
 };
 
+struct TierSize {
+  int32_t pages = 0;
+  int32_t states = 0;
+};
+
+// Where prefixes go when the device evicts them. The disk is reached through RAM.
+struct TierConfig {
+  TierSize ram;
+  TierSize disk;
+  int32_t stripes = 1;  // a page's id modulo this names the rank that holds it, in every tier
+  // Over all the ranks, for the statistics.
+  int64_t page_bytes = 0;
+  int64_t state_bytes = 0;
+};
+
 struct SchedulerConfig {
   int32_t pages = 0;
   // One pool for live recurrent states and snapshots; 0 for a model with no recurrent group. At most this many
@@ -41,6 +56,7 @@ struct SchedulerConfig {
   // With several, a sequence takes no step until its last has come back, and each plan takes its share of them, so that
   // one is in each stage.
   int32_t pipeline_stages = 1;
+  TierConfig tiers;
 };
 
 // The columns of the page table. A pool of this many pages fits any one request.

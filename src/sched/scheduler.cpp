@@ -17,6 +17,7 @@ SchedulerConfig checked(SchedulerConfig config) {
     ensure(interval > 0 && interval % kPageTokens == 0, "snapshots {} tokens apart are not on page boundaries",
            interval);
   }
+  if (!config.prefix_cache) config.tiers.ram = config.tiers.disk = {};
   SpeculationConfig& speculation = config.speculation;
   if (speculation.source == ProposalSource::kNone) speculation.max_proposals = 0;
   if (speculation.source != ProposalSource::kDraftModel) speculation.block = speculation.max_proposals;
@@ -28,14 +29,17 @@ SchedulerConfig checked(SchedulerConfig config) {
 
 }  // namespace
 
-Scheduler::Scheduler(SchedulerConfig config)
+Scheduler::Scheduler(SchedulerConfig config, const StoredPrefixes& on_disk)
     : config_(checked(std::move(config))),
       cache_(config_.pages, config_.states),
+      tiers_(config_.tiers, cache_),
       slots_(config_.slots),
       costs_(config_.cost),
-      admission_(config_, cache_, slots_),
+      admission_(config_, cache_, tiers_, slots_),
       prefill_(config_, costs_),
-      speculation_(config_.speculation, costs_) {}
+      speculation_(config_.speculation, costs_) {
+  tiers_.adopt(on_disk);
+}
 
 void Scheduler::add(RequestId id, Request request) {
   ensure(!arrivals_.contains(id), "request {} was added twice", static_cast<uint64_t>(id));
@@ -54,6 +58,9 @@ void Scheduler::add(RequestId id, Request request) {
       request.prompt.size(), request.max_tokens, int64_t{config_.pages} * kPageTokens - overshoot);
 
   std::ranges::sort(request.stop_tokens);
+  // A salt may be a secret, and the disk must not learn it.
+  const Digest salt = sha256({std::as_bytes(std::span(request.cache_salt))});
+  request.cache_salt.assign(reinterpret_cast<const char*>(salt.data()), salt.size());
   auto job = std::make_unique<Job>(Job{.id = id, .arrival = next_arrival_++, .request = std::move(request)});
   job->tokens.swap(job->request.prompt);
   job->prompt_tokens = job->length();
@@ -68,6 +75,10 @@ void Scheduler::cancel(RequestId id) {
   if (entry.empty()) return;
   if (!admission_.erase(entry.mapped())) end_run(entry.mapped());
   ++totals_.cancellations;
+}
+
+std::optional<int32_t> Scheduler::flush_cache() {
+  return tiers_.try_flush() ? std::optional(cache_.flush()) : std::nullopt;
 }
 
 std::optional<StepPlan> Scheduler::next_plan() {
@@ -161,7 +172,7 @@ bool Scheduler::make_room(Run& run, int32_t pages) {
 
 bool Scheduler::is_releasing_pages() const {
   const bool holds_ended_run = slots_.size() - slots_.free_count() > std::ssize(running_);
-  return holds_ended_run ||
+  return holds_ended_run || tiers_.has_in_flight(Route::kDeviceToRam) || tiers_.has_in_flight(Route::kRamToDevice) ||
          std::ranges::any_of(flights_, [](const Flight& flight) { return !flight.replaced_pages.empty(); });
 }
 
@@ -218,7 +229,11 @@ std::vector<Update> Scheduler::complete(const StepResult& result) {
 
     Update update = run->complete(step, part, flights_.back().replaced_pages);
     tally(outcome, update);
-    if (update.finish) arrivals_.erase(end_run(run->job().arrival)->id);
+    if (update.finish) {
+      arrivals_.erase(end_run(run->job().arrival)->id);
+    } else if (step.planned.kind == SequenceKind::kPrefill && (step.snapshot_state || !run->has_prefill_to_publish())) {
+      save_prefix(*run);
+    }
     if (update.finish || !update.tokens.empty() || !update.prompt_scores.empty()) updates.push_back(std::move(update));
   }
   flights_.pop_front();
@@ -250,8 +265,14 @@ void Scheduler::tally(const Outcome& outcome, const Update& update) {
   }
 }
 
+void Scheduler::save_prefix(const Run& run) {
+  const Job& job = run.job();
+  tiers_.save(job.request.cache_salt, std::span(job.tokens).first(std::min(run.length(), job.length())));
+}
+
 std::unique_ptr<Job> Scheduler::end_run(int64_t arrival) {
   const auto place = place_of(running_, arrival);
+  save_prefix(**place);
   std::unique_ptr<Job> job = (*place)->end();
   running_.erase(place);
   return job;
@@ -269,6 +290,13 @@ SchedulerStats Scheduler::stats() const {
   stats.total_states = cache_.states().size();
   stats.free_states = cache_.states().free_count();
   stats.cached_states = cache_.cached_states();
+  // Saves are the cache's own business, so an idle server does not seem busy for them.
+  if (slots_.free_count() == slots_.size() && !tiers_.has_in_flight(Route::kRamToDevice) &&
+      tiers_.has_in_flight(Route::kDeviceToRam)) {
+    stats.cached_pages = stats.total_pages - stats.free_pages;
+    stats.cached_states = stats.total_states - stats.free_states;
+  }
+  tiers_.add_stats(stats);
   return stats;
 }
 

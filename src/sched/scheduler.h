@@ -17,22 +17,28 @@ namespace moat {
 // Requests and results go in; plans and updates come out. It knows no device and no clock, and is for one thread.
 class Scheduler {
  public:
-  explicit Scheduler(SchedulerConfig config);
+  explicit Scheduler(SchedulerConfig config, const StoredPrefixes& on_disk = {});
 
   // Throws an InputError, and changes nothing, if the request exceeds max_context or could never fit in the pool.
   void add(RequestId id, Request request);
   // The request gets no further update. Does nothing if it has ended.
   void cancel(RequestId id);
-  // Returns how many pages it freed.
-  int32_t flush_cache() { return cache_.flush(); }
+  // Empties every tier, and returns how many of the device's pages it freed. If transfers are in flight it returns
+  // nothing, and must be called again until they have ended.
+  std::optional<int32_t> flush_cache();
 
-  // Absent if nothing can run before a plan in flight comes back or a request is added.
+  // Absent if nothing can run before a plan or a transfer in flight comes back, or a request is added.
   std::optional<StepPlan> next_plan();
   // For the newest plan, if it awaits masks. They depend on the results of earlier plans with the same sequences.
   bool can_make_masks() const;
   StepMasks make_masks(const ProposedTokens& proposals);
   // Takes the result of the oldest plan in flight.
   std::vector<Update> complete(const StepResult& result);
+
+  // The copies between tiers that any call has ordered since the last of these.
+  std::vector<Transfer> take_transfers() { return tiers_.take_transfers(); }
+  void complete(const TransferResult& result) { tiers_.complete(result); }
+  bool has_transfers() const { return tiers_.is_busy(); }
 
   // Whether a request is unfinished or a plan is in flight.
   bool has_work() const;
@@ -63,11 +69,13 @@ class Scheduler {
 
   void learn_from(const Flight& flight, const StepResult& result);
   void tally(const Outcome& outcome, const Update& update);
+  void save_prefix(const Run& run);
   std::unique_ptr<Job> end_run(int64_t arrival);
 
   // Members are destroyed from the last to the first, so the pools outlive their leases.
   SchedulerConfig config_;
   PrefixCache cache_;
+  PrefixTiers tiers_;
   Pool slots_;
   CostModel costs_;
   Admission admission_;

@@ -6,6 +6,20 @@
 
 namespace moat {
 
+enum class Tier : int32_t { kDevice, kRam, kDisk };
+inline constexpr size_t kTiers = 3;
+
+// Of the prefix cache. Bytes are over all the ranks.
+struct TierStats {
+  int64_t capacity_bytes = 0;
+  int64_t used_bytes = 0;
+  int64_t hit_tokens = 0;  // of cached_prompt_tokens, those that no nearer tier had
+  // To and from the tier above.
+  int64_t read_bytes = 0;
+  int64_t written_bytes = 0;
+  int64_t failures = 0;
+};
+
 struct SchedulerStats {
   // Now.
   int64_t running = 0;
@@ -16,6 +30,8 @@ struct SchedulerStats {
   int64_t total_states = 0;
   int64_t free_states = 0;
   int64_t cached_states = 0;
+  int64_t transfers = 0;  // between tiers
+  std::array<TierStats, kTiers> tiers = {};
 
   // Since the start.
   int64_t steps = 0;

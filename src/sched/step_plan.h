@@ -4,6 +4,7 @@
 
 #include "ops/step.h"
 #include "sched/request.h"
+#include "store/transfer.h"
 
 // What passes between the scheduler and an executor: flat arrays of plain values, which can be sent to other ranks.
 namespace moat {
@@ -87,6 +88,11 @@ class Executor {
   // Its proposals, if they are ready or `wait` is set.
   virtual std::optional<ProposedTokens> poll_proposals(bool wait) = 0;
   virtual void apply_masks(const StepMasks& masks) = 0;
+
+  // Transfers run beside the steps, and end in any order. None names what a plan in flight writes, nor writes what one
+  // names.
+  virtual void start_transfer(Transfer transfer) = 0;
+  virtual std::optional<TransferResult> poll_transfer() = 0;
 };
 
 }  // namespace moat

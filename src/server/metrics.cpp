@@ -37,8 +37,8 @@ class Page {
 
   explicit Page(const std::string& model_name) : model_name_(model_name) {}
 
-  void gauge(const char* name, const char* help, double value) {
-    add(name, help, MetricType::Gauge, {.gauge = {value}});
+  void gauge(const char* name, const char* help, double value, Labels labels = {}) {
+    add(name, help, MetricType::Gauge, {.label = std::move(labels), .gauge = {value}});
   }
   void counter(const char* name, const char* help, double value, Labels labels = {}) {
     add(name, help, MetricType::Counter, {.label = std::move(labels), .counter = {value}});
@@ -87,6 +87,24 @@ void add_totals(const EngineStats& stats, Page& page) {
   page.counter("decode_seconds_total", "Device time of steps with no prefill.", stats.decode_seconds);
   page.counter("distinct_experts_total", "In a rehearsal, experts chosen in sampled steps.", stats.distinct_experts);
   page.counter("even_distinct_experts_total", "What even routing would choose in them.", stats.even_distinct_experts);
+}
+
+void add_prefix_tiers(const SchedulerStats& stats, Page& page) {
+  constexpr std::array<const char*, kTiers> kNames = {"device", "ram", "disk"};
+  const auto add = [&](auto kind, Tier first, int64_t TierStats::* field, const char* name, const char* help) {
+    for (auto tier = static_cast<size_t>(first); tier < kTiers; ++tier) {
+      (page.*kind)(name, help, stats.tiers[tier].*field, {{"tier", kNames[tier]}});
+    }
+  };
+  add(&Page::counter, Tier::kDevice, &TierStats::hit_tokens, "prefix_tier_hits_total",
+      "Cached prompt tokens, by the nearest tier that had them.");
+  add(&Page::gauge, Tier::kDevice, &TierStats::used_bytes, "prefix_tier_bytes", "In use, over all ranks.");
+  add(&Page::gauge, Tier::kDevice, &TierStats::capacity_bytes, "prefix_tier_capacity_bytes", "Room, over all ranks.");
+  add(&Page::counter, Tier::kRam, &TierStats::read_bytes, "prefix_tier_read_bytes_total", "Copied to the tier above.");
+  add(&Page::counter, Tier::kRam, &TierStats::written_bytes, "prefix_tier_written_bytes_total",
+      "Copied from the tier above.");
+  add(&Page::counter, Tier::kRam, &TierStats::failures, "prefix_tier_failures_total", "Reads and writes that failed.");
+  page.gauge("prefix_transfers", "Copies between tiers that are under way.", stats.transfers);
 }
 
 void add_speculation(const SchedulerStats& sums, int32_t max_proposals, Page& page) {
@@ -143,6 +161,7 @@ std::string Metrics::render(const EngineStats& stats, const ModelInfo& model, co
   Page page(model_name_);
   add_load(stats.scheduler, page);
   add_totals(stats, page);
+  add_prefix_tiers(stats.scheduler, page);
   add_speculation(stats.scheduler, model.max_proposals, page);
   page.gauge("replaced_kernels", "Ops whose fast kernels failed the check at start-up.", model.replaced_kernels);
   if (gpus.memory_used_bytes)

@@ -15,6 +15,8 @@ class MasklessExecutor : public Executor {
  public:
   std::optional<ProposedTokens> poll_proposals(bool /*wait*/) override { return std::nullopt; }
   void apply_masks(const StepMasks& /*masks*/) override {}
+  void start_transfer(Transfer /*transfer*/) override {}
+  std::optional<TransferResult> poll_transfer() override { return std::nullopt; }
 };
 
 class BrokenExecutor final : public MasklessExecutor {

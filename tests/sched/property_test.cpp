@@ -17,6 +17,10 @@ class Scenario {
   SchedulerStats run() {
     Behaviour behaviour = {.survival = random_survival(), .nan_chance = one_in(3) ? 0.003 : 0};
     behaviour.seconds = [](const StepLoad& load) { return 2e-3 + 3e-5 * (load.proposals + load.prefill_rows); };
+    behaviour.good_parts = [this](const Transfer& transfer) {
+      return transfer.route != Route::kRamToDevice && one_in(12) ? below(transfer.parts() + 1) : transfer.parts();
+    };
+    const int events_between_transfers = one_of({1, 1, 5, 50});
     Rig rig(config_, behaviour, between(1, 4));
     const int events_between_arrivals = one_of({2, 20, 100});
     while (rig.clients.size() < 16) {
@@ -24,6 +28,7 @@ class Scenario {
       if (!rig.clients.empty() && one_in(8 * events_between_arrivals)) rig.cancel(below(rig.clients.size()));
       if (one_in(50)) rig.executor.behaviour.survival = random_survival();
       if (one_in(3) || !rig.submit()) rig.complete();
+      if (one_in(events_between_transfers)) rig.finish_transfer();
     }
     rig.drain();
     return rig.scheduler.stats();
@@ -46,6 +51,9 @@ class Scenario {
     config.prompt_snapshot_tokens = kPageTokens * between(1, 8);
     config.decode_snapshot_tokens = kPageTokens * between(1, 3);
     config.pipeline_stages = one_of({1, 1, 1, 2, 3});
+    const auto tier = [&](int pages) { return TierSize{pages, config.states == 0 ? 0 : one_of({1, 3, 30})}; };
+    if (!one_in(3)) config.tiers = {.ram = tier(one_of({4, 20, 20, 200})), .stripes = one_of({1, 1, 2, 3})};
+    if (config.tiers.ram.pages > 0 && !one_in(3)) config.tiers.disk = tier(one_of({10, 300}));
     if (one_in(3)) return config;
     const int block = one_of({1, 7, kMaxProposals});
     config.speculation = {.source = one_in(3) ? ProposalSource::kPromptLookup : ProposalSource::kDraftModel,
@@ -108,6 +116,10 @@ TEST(SchedulerProperties, AnyTrafficGetsTheGroundTruthAndLeavesThePoolsWhole) {
     seen.non_finite_failures += stats.non_finite_failures;
     seen.cached_prompt_tokens += stats.cached_prompt_tokens;
     seen.accepted_tokens += stats.accepted_tokens;
+    for (size_t tier = 0; tier < kTiers; ++tier) {
+      seen.tiers[tier].hit_tokens += stats.tiers[tier].hit_tokens;
+      seen.tiers[tier].failures += stats.tiers[tier].failures;
+    }
   }
   // The scenarios must reach the hard cases.
   EXPECT_GT(seen.preemptions, 100);
@@ -115,6 +127,10 @@ TEST(SchedulerProperties, AnyTrafficGetsTheGroundTruthAndLeavesThePoolsWhole) {
   EXPECT_GT(seen.non_finite_failures, 30);
   EXPECT_GT(seen.cached_prompt_tokens, 20'000);
   EXPECT_GT(seen.accepted_tokens, 50'000);
+  for (const Tier tier : {Tier::kRam, Tier::kDisk}) {
+    EXPECT_GT(seen.tiers[static_cast<size_t>(tier)].hit_tokens, 2'000);
+    EXPECT_GT(seen.tiers[static_cast<size_t>(tier)].failures, 30);
+  }
 }
 
 }  // namespace

@@ -78,6 +78,7 @@ class Subcommand {
     add("Device", device_flags(line));
     add("Parallelism", rank_flags(line));
     add("Memory and batching", memory_flags(line));
+    add("Prefix tiers", prefix_tier_flags(line.engine.prefix_tiers));
     add("Speculation", speculation_flags(line));
   }
 
@@ -127,7 +128,7 @@ class Subcommand {
   std::map<std::string, std::string> settings() const {
     std::map<std::string, std::string> given = {{"version", MOAT_VERSION}};
     for (const auto& [option, flag] : flags_) {
-      if (option->get_group() == "Server") continue;
+      if (option->get_group() == "Server" || flag.name == std::string_view("--prefix-cache-dir")) continue;
       for (const std::string& value : values(*option, flag)) given[flag.name] = value;
     }
     return given;

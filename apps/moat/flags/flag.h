@@ -24,6 +24,7 @@ std::vector<Flag> hub_flags(HubOptions& hub);
 std::vector<Flag> device_flags(CommandLine& line);
 std::vector<Flag> rank_flags(CommandLine& line);
 std::vector<Flag> memory_flags(CommandLine& line);
+std::vector<Flag> prefix_tier_flags(PrefixTierOptions& tiers);
 std::vector<Flag> speculation_flags(CommandLine& line);
 std::vector<Flag> serve_flags(CommandLine& line);
 std::vector<Flag> guard_flags(CommandLine& line);

@@ -41,6 +41,7 @@ constexpr OtherFlag kFlags[] = {
     {"--enable-chunked-prefill --enable-mixed-chunk --async-scheduling", kSwitch, kAlreadySo},
     {"--enable-metrics --enable-cache-report --enable-prompt-tokens-details", kSwitch, kAlreadySo},
     {"--enable-auto-tool-choice --language-model-only --trust-remote-code", kSwitch, kAlreadySo},
+    {"--enable-hierarchical-cache", kSwitch, kAlreadySo},
     {"--disable-log-requests --no-enable-log-requests", kSwitch, kAlreadySo},
 
     {"--attention-backend --prefill-attention-backend --decode-attention-backend --attention-config", kValue, kIgnored,
@@ -55,6 +56,9 @@ constexpr OtherFlag kFlags[] = {
     {"--page-size --block-size", kValue, kIgnored, "a page holds 64 tokens", "64"},
     {"--mamba-full-memory-ratio --max-mamba-cache-size --mamba-scheduler-strategy --mamba-cache-mode", kValue, kIgnored,
      "moat divides memory between pages and states itself"},
+    {"--hicache-write-policy", kValue, kIgnored, "a prefix is copied to RAM as soon as it is whole", "write_through"},
+    {"--hicache-io-backend --hicache-mem-layout", kValue, kIgnored, "moat lays out and copies prefixes in one way"},
+    {"--swap-space", kValue, kIgnored, "preempted requests go to the RAM that --prefix-cache-ram-size gives", "0"},
     {"--max-prefill-tokens", kValue, kIgnored, "--chunked-prefill-size bounds a step"},
     {"--speculative-num-steps", kValue, kIgnored, "a draft proposes its block in one pass", "1"},
     {"--model-loader-extra-config --dist-timeout --tokenizer-worker-num --api-server-count", kValue, kIgnored,
@@ -89,8 +93,10 @@ constexpr OtherFlag kFlags[] = {
     {"--random-seed", kValue, kRefused, "send a seed with each request"},
     {"--ssl-keyfile --ssl-certfile", kValue, kRefused, "put a proxy that ends TLS in front"},
     {"--enable-lora", kSwitch, kRefused, "merge the adapter into the checkpoint"},
-    {"--cpu-offload-gb --swap-space", kValue, kRefused, "the model and its cache must fit on the device", "0"},
-    {"--enable-hierarchical-cache", kSwitch, kRefused, "the prefix cache is held on the device alone"},
+    {"--cpu-offload-gb", kValue, kRefused, "the model and its cache must fit on the device", "0"},
+    {"--hicache-storage-backend --hicache-storage-backend-extra-config", kValue, kRefused,
+     "use --prefix-cache-dir for a tier on disk"},
+    {"--kv-offloading-backend", kValue, kRefused, "leave it out, since moat keeps prefixes in RAM itself", "native"},
 };
 
 bool has_word(std::string_view words, std::string_view word) {

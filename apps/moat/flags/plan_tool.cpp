@@ -133,6 +133,8 @@ std::vector<Flag> file_flags(Options& options) {
   return {
       {"--points", "FILE", "Print this CSV of deployments and loads, with predictions added",
        [&](const FlagValue& value) { options.question.points_file = value.text(); }},
+      {"--mooncake", "FILE", "Replay this trace, and print the prefix cache's hit rate with each tier",
+       [&](const FlagValue& value) { options.question.trace_file = value.text(); }},
       {"--calibrate", "FILE", "Learn from a CSV like that, or from JSON results of this deployment",
        [&](const FlagValue& value) { options.calibration_files.push_back(value.text()); }, /*repeats=*/true},
       {"--gpu-file", "FILE", "A CSV of more GPUs, or of other figures and prices for known ones",
@@ -197,6 +199,9 @@ int run_plan(Options& options, const std::vector<std::string>& words) {
     require(question.points_file.empty() || flag == nullptr, "{} cannot go with --points; put it in the table",
             flag ? flag : "");
   }
+  require(question.trace_file.empty() ||
+              (options.load_flag == nullptr && question.points_file.empty() && !question.prints_csv),
+          "--mooncake gives the load and prints a table; leave out other loads, --points and --format");
   return plan::answer(question, std::cout, std::cerr);
 }
 
@@ -211,6 +216,7 @@ Tool plan_tool() {
           .groups = {{"Model and engine", noting_use(software_flags(options->question), options->deployment_flag)},
                      {"Hardware", noting_use(hardware_flags(options->question), options->deployment_flag)},
                      {"Memory and batching", noting_use(memory_flags(options->serving), options->deployment_flag)},
+                     {"Prefix tiers, with --mooncake", prefix_tier_flags(options->serving.engine.prefix_tiers)},
                      {"Load and limits", noting_use(load_flags(options->question), options->load_flag)},
                      {"Files", file_flags(*options)}},
           .run = [options](const std::vector<std::string>& words) { return run_plan(*options, words); }};

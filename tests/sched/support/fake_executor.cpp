@@ -13,7 +13,11 @@ bool is_stepping(const PlannedSequence& planned) { return planned.kind != Sequen
 }  // namespace
 
 FakeExecutor::FakeExecutor(SchedulerConfig config, Behaviour behaviour)
-    : behaviour(std::move(behaviour)), config_(std::move(config)), memory_(config_), slots_(config_.slots) {}
+    : behaviour(std::move(behaviour)),
+      config_(std::move(config)),
+      memory_(config_),
+      tiers_(config_.tiers, memory_),
+      slots_(config_.slots) {}
 
 void FakeExecutor::submit(const StepPlan& plan) {
   check_shape(plan);
@@ -74,6 +78,14 @@ std::optional<StepResult> FakeExecutor::poll(bool /*wait*/) {
   StepResult result = std::move(results_.front());
   results_.pop_front();
   return result;
+}
+
+std::optional<TransferResult> FakeExecutor::finish_transfer(std::optional<Route> held) {
+  if (tiers_.in_flight().empty()) return std::nullopt;
+  const auto place = static_cast<size_t>(luck() * 1024) % tiers_.in_flight().size();
+  const Transfer& transfer = tiers_.in_flight()[place];
+  if (transfer.route == held) return std::nullopt;
+  return tiers_.finish(place, behaviour.good_parts(transfer));
 }
 
 void FakeExecutor::check_shape(const StepPlan& plan) const {

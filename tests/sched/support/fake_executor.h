@@ -7,6 +7,7 @@
 #include "sched/cost_model.h"
 #include "sched/support/fake_memory.h"
 #include "sched/support/fake_model.h"
+#include "sched/support/fake_tiers.h"
 
 namespace moat::fake {
 
@@ -17,6 +18,7 @@ struct Behaviour {
   double nan_chance = 0;  // for each sequence in each step
   bool checks_every_read = true;
   std::function<double(const StepLoad&)> seconds = [](const StepLoad&) { return 0; };
+  std::function<int32_t(const Transfer&)> good_parts = &Transfer::parts;
 };
 
 // Runs the fake model as a device runs the real one, and throws if a plan breaks the contract.
@@ -28,7 +30,12 @@ class FakeExecutor final : public Executor {
   std::optional<StepResult> poll(bool wait) override;
   std::optional<ProposedTokens> poll_proposals(bool /*wait*/) override { return proposals_; }
   void apply_masks(const StepMasks& masks) override;
+  void start_transfer(Transfer transfer) override { tiers_.start(std::move(transfer), plans_ - in_flight()); }
+  std::optional<TransferResult> poll_transfer() override { return finish_transfer(std::nullopt); }
 
+  // Ends one at random, unless it is on this route.
+  std::optional<TransferResult> finish_transfer(std::optional<Route> held);
+  size_t transfers_in_flight() const { return tiers_.in_flight().size(); }
   int in_flight() const { return static_cast<int>(results_.size()) + (awaits_masks() ? 1 : 0); }
   bool awaits_masks() const { return awaiting_masks_.has_value(); }
   bool has_spoilt(uint64_t seed) const { return spoilt_seeds_.contains(seed); }
@@ -63,6 +70,7 @@ class FakeExecutor final : public Executor {
 
   SchedulerConfig config_;
   Memory memory_;
+  Tiers tiers_;
   std::vector<Slot> slots_;
   std::deque<StepResult> results_;
   // Of a plan that awaits masks, until it has run.

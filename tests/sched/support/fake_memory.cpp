@@ -61,6 +61,12 @@ void Memory::write_state(int32_t slot, int32_t state, const Content& content) {
   states_[state] = content;
 }
 
+void Memory::check_unused(std::span<const int32_t> pages, int32_t state, int64_t oldest_in_flight) const {
+  const auto is_named = [&](int32_t page) { return page_uses_.at(page).plan >= oldest_in_flight; };
+  ensure(std::ranges::none_of(pages, is_named) && (state == kNone || state_uses_.at(state).plan < oldest_in_flight),
+         "a transfer overwrites what a plan in flight names");
+}
+
 Memory::Entry& Memory::entry(int32_t slot, int32_t position, bool writes) {
   const int32_t page = page_table_[slot].at(position / kPageTokens);
   ensure(page != kNone, "slot {} has no page for position {}", slot, position);

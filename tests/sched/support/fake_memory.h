@@ -23,6 +23,11 @@ inline constexpr Content kEmptyContent = {.tokens = 0};
 // writes to something that a plan in flight has named for another.
 class Memory {
  public:
+  struct Entry {
+    TokenId token = 0;
+    Content content;
+  };
+
   explicit Memory(const SchedulerConfig& config);
 
   void begin_plan(int64_t plan, int64_t oldest_in_flight);
@@ -37,14 +42,15 @@ class Memory {
   const Content& read_state(int32_t slot, int32_t state);
   void write_state(int32_t slot, int32_t state, const Content& content);
 
+  // For transfers.
+  std::span<Entry> page(int32_t id) { return {&entries_.at(id * kPageTokens), kPageTokens}; }
+  Content& state(int32_t id) { return states_.at(id); }
+  void check_unused(std::span<const int32_t> pages, int32_t state, int64_t oldest_in_flight) const;
+
  private:
   struct Use {
     int64_t plan = kNone;
     int32_t slot = kNone;
-  };
-  struct Entry {
-    TokenId token = 0;
-    Content content;
   };
 
   Entry& entry(int32_t slot, int32_t position, bool writes);

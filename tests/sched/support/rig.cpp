@@ -63,7 +63,9 @@ bool Rig::settle_masks() {
 bool Rig::submit() {
   if (!settle_masks() || executor.in_flight() == max_in_flight_) return false;
   std::optional<StepPlan> plan = scheduler.next_plan();
-  ensure(plan || executor.in_flight() > 0 || !scheduler.has_work(), "the scheduler is deadlocked");
+  start_transfers();
+  ensure(plan || executor.in_flight() > 0 || scheduler.has_transfers() || !scheduler.has_work(),
+         "the scheduler is deadlocked");
   if (!plan) return false;
   executor.submit(plans.emplace_back(std::move(*plan)));
   return true;
@@ -87,15 +89,26 @@ void Rig::complete() {
   }
 }
 
+void Rig::start_transfers() {
+  for (Transfer& transfer : scheduler.take_transfers()) executor.start_transfer(std::move(transfer));
+}
+
+void Rig::finish_transfer() {
+  start_transfers();
+  if (holds_transfers) return;
+  if (const auto result = executor.finish_transfer(holds_route)) scheduler.complete(*result);
+}
+
 void Rig::step() {
   while (submit()) continue;
   complete();
+  finish_transfer();
 }
 
 void Rig::drain() {
-  constexpr size_t kMaxPlans = 200'000;
-  while (scheduler.has_work()) {
-    ensure(plans.size() < kMaxPlans, "the scheduler makes no progress");
+  constexpr size_t kMaxTurns = 200'000;
+  for (size_t turns = 0; scheduler.has_work() || scheduler.has_transfers(); ++turns) {
+    ensure(turns < kMaxTurns, "the scheduler makes no progress");
     step();
   }
   while (checked_clients_ < clients.size()) check_client(clients[checked_clients_++]);

@@ -33,7 +33,8 @@ class Rig {
   // False if there is no plan, or no room for one.
   bool submit();
   void complete();
-  // Submits all it can, then completes one.
+  void finish_transfer();
+  // Submits all it can, then completes one plan and one transfer.
   void step();
   // Runs until idle. Then every client must have the ground truth, and the pools must be whole.
   void drain();
@@ -46,8 +47,12 @@ class Rig {
   FakeExecutor executor;
   std::deque<Client> clients;
   std::vector<StepPlan> plans;
+  // While set, no transfer ends, or none on that route.
+  bool holds_transfers = false;
+  std::optional<Route> holds_route;
 
  private:
+  void start_transfers();
   bool settle_masks();
   void check_client(const Client& client) const;
 
