@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import k3_preset
-from parts import cpu_models, drafts, gpu_kernels, gpu_tests, host, long_context, tokenizing, whole_model
+from parts import cpu_models, drafts, gpu_kernels, gpu_tests, host, long_context, prefix_tiers, tokenizing, whole_model
 from parts.setup import Setup, Skipped
 from parts.table import heading
 
@@ -44,6 +44,8 @@ SECTIONS = [
             drafts.peak,
             drafts.poor_draft,
             whole_model.layouts,
+            prefix_tiers.restore,
+            prefix_tiers.trace_slice,
         ],
     ),
     Section("On the GPU, measured", True, [drafts.nano, host.start_up]),
@@ -52,6 +54,7 @@ SECTIONS = [
         False,
         [cpu_models.cpu_decode, cpu_models.small_model, host.scheduler, tokenizing.tokenizer],
     ),
+    Section("Predicted", False, [prefix_tiers.trace_plan]),
 ]
 PARTS = {part.__name__: (section, part) for section in SECTIONS for part in section.parts}
 
@@ -72,7 +75,9 @@ def make_parser() -> argparse.ArgumentParser:
     add("--draft-path", type=Path, help="likewise for the draft")
     add("--flags", default="", help="for every rehearsal, as in --flags='--kernels mma'")
     add("--kernel-filter", action="append", default=[], help="only kernels whose names hold this; may be repeated")
-    add("--long-tokens", type=int, help="the length of the long request in `million` and `interference`")
+    add("--long-tokens", type=int, help="the length of the long request in `million`, `interference` and `restore`")
+    add("--mooncake", type=Path, help="a Mooncake trace, for `trace_slice` and `trace_plan`")
+    add("--slice-tokens", type=int, default=1_000_000, help="the most prompt tokens in `trace_slice`")
     add("--threads", type=int, default=len(os.sched_getaffinity(0)), help="for models on the CPU, and their peers")
     add("--tokenizer-path", type=Path, help="a folder with K3's tiktoken.model and tokenizer_config.json")
     add("--small-model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="a folder, or a name on the hub")
@@ -106,6 +111,8 @@ def main() -> None:
             small_model=args.small_model,
             llama_cpp=args.llama_cpp,
             gguf=args.gguf,
+            mooncake=args.mooncake,
+            slice_tokens=args.slice_tokens,
             kernel_filters=tuple(args.kernel_filter),
         )
         title = ""

@@ -29,6 +29,8 @@ class Setup:
     small_model: str = ""
     llama_cpp: Path | None = None
     gguf: Path | None = None
+    mooncake: Path | None = None
+    slice_tokens: int = 0
     kernel_filters: tuple[str, ...] = ()
 
     @property
