@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from xml.etree import ElementTree
 
-CONFORMANCE_SUITES = ("model", "rank", "deep", "dense", "text", "chat", "speculation")
+CONFORMANCE_SUITES = ("model", "rank", "deep", "dense", "text", "chat", "speculation", "prefix-tiers", "dense-tiers")
 
 
 @dataclass

@@ -100,7 +100,7 @@ class Replayer {
         step.mean_context += (planned.sequence.context - step.mean_context) / ++step.sequences;
       }
     }
-    now_ += step_work(setup_, step, step.sequences).seconds(factors_) / setup_.pp();
+    now_ += step_work(setup_, step, static_cast<int32_t>(plan.sequences.size())).seconds(factors_) / setup_.pp();
     return scheduler_.complete(StepResult{
         .outcomes = std::vector<Outcome>(plan.sequences.size(), {.token_count = 1, .tokens = {kReplyToken}})});
   }

@@ -21,6 +21,7 @@ ADMIN = f"x-api-key: {KEY}\r\n"
 FLAGS = (
     *("--context-length", 1024, "--max-total-tokens", 1280, "--max-running-requests", 16, "--threads", 1),
     *("--speculative-algorithm", "NGRAM", "--admin-api-key", KEY, "--max-body-bytes", "256K", "--log-format", "json"),
+    *("--prefix-cache-ram-size", "16MiB"),  # it grows to its limit, which must not pass for a leak
 )
 OTHER_CLIENTS = 32
 COMPLETE = "/v1/completions"

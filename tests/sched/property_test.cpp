@@ -14,6 +14,20 @@ class Scenario {
  public:
   explicit Scenario(uint64_t seed) : random_(seed), config_(random_config()) {}
 
+  // The device and RAM each hold about one context, so that prefixes keep moving.
+  Scenario& with_crowded_tiers() {
+    config_.max_context = 500;
+    config_.pages = page_table_columns(config_.max_context) + between(0, 4);
+    config_.max_prefill_rows = std::max(config_.max_prefill_rows, 63);
+    config_.prefix_cache = true;
+    const auto tier = [&](int pages) {
+      return TierSize{pages, config_.states == 0 ? 0 : one_of({1, pages / 2, pages})};
+    };
+    config_.tiers = {.ram = tier(between(6, 16)), .disk = tier(one_of({20, 300})), .stripes = one_of({1, 1, 2, 3})};
+    clients_ = 40;
+    return *this;
+  }
+
   SchedulerStats run() {
     Behaviour behaviour = {.survival = random_survival(), .nan_chance = one_in(3) ? 0.003 : 0};
     behaviour.seconds = [](const StepLoad& load) { return 2e-3 + 3e-5 * (load.proposals + load.prefill_rows); };
@@ -23,7 +37,7 @@ class Scenario {
     const int events_between_transfers = one_of({1, 1, 5, 50});
     Rig rig(config_, behaviour, between(1, 4));
     const int events_between_arrivals = one_of({2, 20, 100});
-    while (rig.clients.size() < 16) {
+    while (rig.clients.size() < clients_) {
       if (one_in(events_between_arrivals)) rig.add(random_request(rig));
       if (!rig.clients.empty() && one_in(8 * events_between_arrivals)) rig.cancel(below(rig.clients.size()));
       if (one_in(50)) rig.executor.behaviour.survival = random_survival();
@@ -104,6 +118,7 @@ class Scenario {
 
   std::mt19937_64 random_;
   SchedulerConfig config_;
+  size_t clients_ = 16;
 };
 
 TEST(SchedulerProperties, AnyTrafficGetsTheGroundTruthAndLeavesThePoolsWhole) {
@@ -116,10 +131,6 @@ TEST(SchedulerProperties, AnyTrafficGetsTheGroundTruthAndLeavesThePoolsWhole) {
     seen.non_finite_failures += stats.non_finite_failures;
     seen.cached_prompt_tokens += stats.cached_prompt_tokens;
     seen.accepted_tokens += stats.accepted_tokens;
-    for (size_t tier = 0; tier < kTiers; ++tier) {
-      seen.tiers[tier].hit_tokens += stats.tiers[tier].hit_tokens;
-      seen.tiers[tier].failures += stats.tiers[tier].failures;
-    }
   }
   // The scenarios must reach the hard cases.
   EXPECT_GT(seen.preemptions, 100);
@@ -127,9 +138,24 @@ TEST(SchedulerProperties, AnyTrafficGetsTheGroundTruthAndLeavesThePoolsWhole) {
   EXPECT_GT(seen.non_finite_failures, 30);
   EXPECT_GT(seen.cached_prompt_tokens, 20'000);
   EXPECT_GT(seen.accepted_tokens, 50'000);
-  for (const Tier tier : {Tier::kRam, Tier::kDisk}) {
-    EXPECT_GT(seen.tiers[static_cast<size_t>(tier)].hit_tokens, 2'000);
-    EXPECT_GT(seen.tiers[static_cast<size_t>(tier)].failures, 30);
+}
+
+TEST(SchedulerProperties, SoDoesTrafficThroughCrowdedTiers) {
+  std::array<TierStats, kTiers> seen = {};
+  for (uint64_t seed = 0; seed < 100; ++seed) {
+    SchedulerStats stats;
+    ASSERT_NO_THROW(stats = Scenario(seed).with_crowded_tiers().run()) << "seed " << seed;
+    int64_t hit_tokens = 0;
+    for (size_t tier = 0; tier < kTiers; ++tier) {
+      hit_tokens += stats.tiers[tier].hit_tokens;
+      seen[tier].hit_tokens += stats.tiers[tier].hit_tokens;
+      seen[tier].failures += stats.tiers[tier].failures;
+    }
+    EXPECT_EQ(hit_tokens, stats.cached_prompt_tokens);
+  }
+  for (const TierStats& lower : std::span(seen).subspan(1)) {
+    EXPECT_GT(lower.hit_tokens, 5'000);
+    EXPECT_GT(lower.failures, 30);
   }
 }
 

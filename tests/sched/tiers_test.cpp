@@ -30,7 +30,7 @@ class AnyModel : public testing::TestWithParam<int32_t> {};
 INSTANTIATE_TEST_SUITE_P(Tiers, AnyModel, testing::Values(0, 4));
 
 TEST_P(AnyModel, AnEvictedPrefixComesBackFromTheNearestTierAndIsCountedThere) {
-  for (const auto [others, tier] : {std::pair{0, Tier::kDevice}, {1, Tier::kRam}, {4, Tier::kDisk}}) {
+  for (const auto& [others, tier] : {std::pair{0, Tier::kDevice}, {1, Tier::kRam}, {4, Tier::kDisk}}) {
     SchedulerConfig config = tiered_config(GetParam());
     config.pages = 11;
     Rig rig(config);
@@ -129,7 +129,7 @@ TEST(Tiers, SaltsStayApart) {
 TEST(Tiers, AForkThatOnlyALowerTierRemembersGetsASnapshot) {
   Rig rig(tiered_config());
   const std::vector<TokenId> shared = random_tokens(1, 5 * kPageTokens);
-  for (const auto [ending, cached] : {std::pair{2, 0}, {3, 0}, {4, 5 * kPageTokens}}) {
+  for (const auto& [ending, cached] : {std::pair{2, 0}, {3, 0}, {4, 5 * kPageTokens}}) {
     EXPECT_EQ(rig.serve(request_of(joined(shared, random_tokens(ending, 200)), 1)).cached_tokens, cached);
     serve_others(rig, 4);
   }

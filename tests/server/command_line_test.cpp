@@ -186,6 +186,7 @@ TEST(CommandLine, EveryFlagIsDocumented) {
     for (const Flag& flag : group(line)) names.emplace_back(flag.name);
   }
   for (const Flag& flag : hub_flags(line.hub)) names.emplace_back(flag.name);
+  for (const Flag& flag : prefix_tier_flags(line.engine.prefix_tiers)) names.emplace_back(flag.name);
   for (const OtherFlag& flag : other_engines_flags()) {
     for (std::string& name : words(flag.spellings)) names.push_back(std::move(name));
   }

@@ -1,0 +1,1 @@
+moat_test(store moat_store moat_cpu)
