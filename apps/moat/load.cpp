@@ -1,5 +1,7 @@
 #include "load.h"
 
+#include <cmath>
+
 #include "backend/cpu/backend.h"
 #include "backend/gpu/backend.h"
 #include "backend/gpu/collectives/transport.h"
@@ -40,9 +42,11 @@ std::optional<Backend> try_gpu([[maybe_unused]] const CommandLine& line, [[maybe
 #endif
 }
 
-Backend make_cpu_rank(int32_t threads, MpiCluster& cluster) {
-  cluster.use_device({}, nullptr);
-  return make_cpu_backend(threads > 0 ? threads : std::max(host_processors() / cluster.ranks_on_device(), 1));
+Backend with_host(Backend backend, int32_t threads) {
+  backend.make_host = [threads](double share) {
+    return make_cpu_backend(std::max(static_cast<int32_t>(std::lround(share * threads)), 1));
+  };
+  return backend;
 }
 
 }  // namespace
@@ -53,19 +57,21 @@ Backend make_backend(const CommandLine& line, MpiCluster* cluster, const std::sh
           "cannot use --device hip: this build has no HIP back end; build with -DMOAT_HIP=ON, as docs/amd.md says");
   require(options.device != DeviceChoice::kCuda || kGpuBackend == "cuda",
           "cannot use --device cuda: this build has no CUDA back end; install the CUDA toolkit and build again");
+  const int32_t ranks = cluster == nullptr ? 1 : cluster->ranks_on_host();
+  const int32_t threads = options.threads > 0 ? options.threads : std::max(host_processors() / ranks, 1);
   if (options.device != DeviceChoice::kCpu) {
     std::string why_not;
     if (auto backend = try_gpu(line, cluster, table, why_not)) {
       if (options.kernels != KernelChoice::kPortable) *table = load_tuning(line, *backend->device, cluster);
-      if (options.threads != 0) log::warning("Ignoring --threads, which applies only to --device cpu");
-      return std::move(*backend);
+      return with_host(std::move(*backend), threads);
     }
     require(options.device == DeviceChoice::kAuto, "cannot use --device {}: {}", kGpuBackend, why_not);
     log::info("Using the CPU: {}", why_not);
   }
   require(options.kernels == KernelChoice::kBest, "--kernels chooses among GPU kernels; leave it out on the CPU");
   if (options.tuning_file) log::warning("Ignoring --tuning-file, which applies only to a GPU");
-  return cluster == nullptr ? make_cpu_backend(options.threads) : make_cpu_rank(options.threads, *cluster);
+  if (cluster != nullptr) cluster->use_device({}, nullptr);
+  return with_host(make_cpu_backend(threads), threads);
 }
 
 void prepare_backend([[maybe_unused]] const CommandLine& line, [[maybe_unused]] int32_t rank) {

@@ -113,6 +113,7 @@ Checkpoint::Checkpoint(const fs::path& folder) : folder_(folder) {
 
 void Checkpoint::add_shard(const fs::path& path) {
   const MappedFile& file = shards_.emplace_back(path);
+  shard_files_.push_back(path);
   require(!file.text().starts_with("version https://git-lfs"),
           "{} is a Git LFS pointer, not the weights; run `git lfs pull` in its folder", path.string());
   const std::span<const std::byte> bytes = file.bytes();
@@ -124,8 +125,10 @@ void Checkpoint::add_shard(const fs::path& path) {
   const JsonFields header = JsonFields::parse(file.text().substr(8, header_bytes), path.string());
   for (const std::string& name : header.keys()) {
     if (name == "__metadata__") continue;
-    const bool is_new =
-        tensors_.emplace(name, parse_tensor(header.object(name), name, bytes.subspan(8 + header_bytes))).second;
+    StoredTensor tensor = parse_tensor(header.object(name), name, bytes.subspan(8 + header_bytes));
+    tensor.shard = static_cast<int32_t>(shards_.size() - 1);
+    tensor.file_offset = tensor.data.data() - bytes.data();
+    const bool is_new = tensors_.emplace(name, std::move(tensor)).second;
     require(is_new, "{} is in {} and in another shard; the folder mixes two checkpoints", name, path.string());
   }
 }

@@ -17,6 +17,8 @@ struct StoredTensor {
   std::string type_name;  // as the file spells it
   std::vector<int64_t> shape;
   std::span<const std::byte> data;  // not aligned
+  int32_t shard = 0;
+  int64_t file_offset = 0;
 
   // Value `index` of a float tensor.
   float value(int64_t index) const;
@@ -28,6 +30,7 @@ class Checkpoint {
   explicit Checkpoint(const std::filesystem::path& folder);
 
   const std::filesystem::path& folder() const { return folder_; }
+  const std::vector<std::filesystem::path>& shard_files() const { return shard_files_; }
   bool has(const std::string& name) const { return tensors_.contains(name); }
   const StoredTensor& tensor(const std::string& name) const;
 
@@ -35,6 +38,7 @@ class Checkpoint {
   void add_shard(const std::filesystem::path& path);
 
   std::filesystem::path folder_;
+  std::vector<std::filesystem::path> shard_files_;
   std::vector<MappedFile> shards_;
   std::unordered_map<std::string, StoredTensor> tensors_;
 };

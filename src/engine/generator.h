@@ -6,6 +6,7 @@
 
 #include "sched/request.h"
 #include "sched/stats.h"
+#include "store/expert_stats.h"
 
 namespace moat {
 
@@ -21,6 +22,7 @@ struct ModelInfo {
 
 struct EngineStats {
   SchedulerStats scheduler;
+  ExpertStats experts;
   // Steps with no prefill, and their time on the device.
   int64_t decode_steps = 0;
   double decode_seconds = 0;

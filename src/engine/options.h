@@ -48,7 +48,9 @@ struct EngineOptions {
   std::optional<int32_t> max_running;
   std::optional<int32_t> max_prefill_rows;  // in one step
   std::optional<int64_t> max_cache_tokens;
-  std::optional<double> memory_fraction;  // of the device's total, for everything that moat holds
+  std::optional<double> memory_fraction;      // of the device's total, for everything that moat holds
+  std::optional<int64_t> expert_cache_bytes;  // of each rank's experts in its fastest tier
+  std::optional<int64_t> expert_ram_bytes;
   CacheType cache_type = CacheType::kBf16;
   bool prefix_cache = true;
   bool graphs = true;

@@ -4,21 +4,28 @@
 
 #include "base/error.h"
 #include "engine/cluster_executor.h"
+#include "engine/expert_tiering.h"
 #include "engine/memory_plan.h"
 #include "engine/rehearsed_ranks.h"
+#include "model/expert_sources.h"
 #include "model/weight_loading.h"
+#include "store/expert_tiers.h"
 
 namespace moat {
 namespace {
 
-void load(const TensorTable& table, const std::filesystem::path& folder, bool is_dummy, Backend& backend) {
+// Returns the source of its tiered experts, if it has any.
+std::unique_ptr<ExpertSource> load(const TensorTable& table, const std::filesystem::path& folder, bool is_dummy,
+                                   Backend& backend) {
+  const bool has_tiers = !table.tiered_groups().empty();
   if (is_dummy) {
     fill_dummy_weights(table, backend);
-    return;
+    return has_tiers ? dummy_experts(table, backend) : nullptr;
   }
-  const Checkpoint checkpoint(folder);
+  Checkpoint checkpoint(folder);
   check_tensors(table, checkpoint);
   load_weights(table, checkpoint, backend);
+  return has_tiers ? checkpoint_experts(table, std::move(checkpoint)) : nullptr;
 }
 
 }  // namespace
@@ -34,7 +41,9 @@ Rank::Rank(const Deployment& deployment, const Capacity& capacity, const EngineO
     load(layout_.draft->tensors(), options.speculation.draft_path, is_dummy, backend_);
     layout_.draft->finish_loading(device());
   }
-  load(layout_.model->tensors(), options.model_path, is_dummy, backend_);
+  if (auto experts = load(layout_.model->tensors(), options.model_path, is_dummy, backend_)) {
+    expert_tiers_ = make_expert_tiers(deployment, capacity, std::move(experts), backend_);
+  }
   layout_.model->finish_loading(device());
 
   std::vector<int32_t> every_row(capacity.max_rows());
@@ -44,6 +53,8 @@ Rank::Rank(const Deployment& deployment, const Capacity& capacity, const EngineO
   // Otherwise a rank that is still loading would seem to stall the first collective.
   if (cluster != nullptr) wait_for_all_ranks(*cluster);
 }
+
+Rank::~Rank() = default;
 
 void Rank::connect(const Deployment& deployment, const RehearsalOptions& rehearsal, Cluster* cluster) {
   const Placement& placement = deployment.placement;

@@ -12,12 +12,17 @@ class Rank {
   // All the ranks of a cluster must make theirs together.
   Rank(const Deployment& deployment, const Capacity& capacity, const EngineOptions& options, Backend backend,
        Cluster* cluster = nullptr);
+  ~Rank();
 
   Device& device() const { return *backend_.device; }
   Ops& ops() const { return *backend_.ops; }
   const Arenas& arenas() const { return arenas_; }
   const RankLayout& layout() const { return layout_; }
-  Pass pass(const Batch& batch) const { return {ops(), *ranks_, *stripe_ranks_, stages_.get(), batch}; }
+  Pass pass(const Batch& batch) const {
+    return {ops(), *ranks_, *stripe_ranks_, stages_.get(), batch, expert_tiers_.get()};
+  }
+  // Null if the device holds every expert.
+  const ExpertTiers* expert_tiers() const { return expert_tiers_.get(); }
 
   template <typename T>
   void upload(T* target, std::span<const T> values) const {
@@ -36,6 +41,7 @@ class Rank {
   std::unique_ptr<Communicator> ranks_;
   std::unique_ptr<Communicator> stripe_ranks_;
   std::unique_ptr<StageLink> stages_;
+  std::unique_ptr<ExpertTiers> expert_tiers_;
 };
 
 }  // namespace moat

@@ -36,9 +36,10 @@ SlotTables make_slot_tables(const ModelConfig& model, const Capacity& capacity, 
 int64_t scratch_bytes(const Deployment& deployment, const Capacity& capacity) {
   if (deployment.model.kimi() == nullptr) return kBaseScratchBytes;
   const KimiConfig& model = *deployment.model.kimi();
-  ExpertShape expert = whole_expert_shape(model);
-  expert.inner /= deployment.placement.shard.count;
-  return std::max(experts_scratch_bytes(expert, capacity.max_rows(), model.moe.chosen),
+  const ExpertShape expert = local_expert_shape(whole_expert_shape(model), deployment.placement.shard);
+  // Tiers give each choice a row of its own, and run so many rows at a time.
+  const int32_t chosen = capacity.expert_slots ? 1 : model.moe.chosen;
+  return std::max(experts_scratch_bytes(expert, capacity.max_rows(), chosen),
                   kda_scratch_bytes(model.kda.heads / deployment.placement.shard.count, capacity.max_prefill_rows,
                                     std::min(capacity.slots, capacity.max_prefill_rows)));
 }

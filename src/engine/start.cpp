@@ -7,6 +7,7 @@
 #include "engine/cost_estimate.h"
 #include "engine/device_executor.h"
 #include "engine/engine.h"
+#include "engine/expert_tiering.h"
 #include "engine/kernel_check.h"
 #include "engine/memory_plan.h"
 #include "engine/pipeline_executor.h"
@@ -66,15 +67,25 @@ void log_fallbacks(Ops& ops) {
 // The least over the ranks, if there are several.
 Capacity choose_capacity(const Deployment& deployment, const EngineOptions& options, DeviceInfo device,
                          Cluster* cluster) {
-  if (cluster == nullptr) return fit_capacity(deployment, options, device);
+  const int64_t ram_bytes = ram_for_experts(cluster);
+  if (cluster == nullptr) return fit_capacity(deployment, options, device, ram_bytes);
   device.total_bytes /= cluster->ranks_on_device();
   device.free_bytes /= cluster->ranks_on_device();
-  return agree_on_capacity(*cluster, fit_capacity(deployment, options, device));
+  const Capacity own = fit_capacity(deployment, options, device, ram_bytes);
+  Capacity agreed = agree_on_capacity(*cluster, own);
+  agreed.expert_slots = own.expert_slots;
+  if (agreed.any_rank_tiers_experts) cluster->allow_slow_steps();
+  return agreed;
 }
 
-// A GPU runs one step while the host plans the next. A CPU would only learn of stops later.
-int32_t most_in_flight(const Placement& placement, const DeviceInfo& device) {
-  return (placement.is_pipelined() ? placement.stage.count : 1) + (device.is_gpu ? 1 : 0);
+// Otherwise the host takes part in each step, which has nearly ended by the time that it is submitted.
+bool runs_ahead(const Capacity& capacity, const DeviceInfo& device) {
+  return device.is_gpu && !capacity.any_rank_tiers_experts;
+}
+
+// A GPU runs one step while the host plans the next. A busy host would only learn of stops later.
+int32_t most_in_flight(const Placement& placement, bool runs_ahead) {
+  return (placement.is_pipelined() ? placement.stage.count : 1) + (runs_ahead ? 1 : 0);
 }
 
 }  // namespace
@@ -96,8 +107,8 @@ std::unique_ptr<Generator> start_engine(const EngineOptions& options, Backend ba
                                 .device_name = device.name,
                                 .replaced_kernels = replaced_kernels},
                       .scheduler = scheduler_config(deployment, options, capacity, device),
-                      .most_in_flight = most_in_flight(placement, device),
-                      .stall_seconds = options.stall_seconds * (device.is_gpu ? 1 : kCpuStepAllowance)};
+                      .most_in_flight = most_in_flight(placement, runs_ahead(capacity, device)),
+                      .stall_seconds = options.stall_seconds * (runs_ahead(capacity, device) ? 1 : kCpuStepAllowance)};
   Ops& ops = *backend.ops;
   const PrefixSetup prefix_setup(options, deployment);
   auto executor = std::make_unique<DeviceExecutor>(
@@ -113,6 +124,7 @@ std::unique_ptr<Generator> start_engine(const EngineOptions& options, Backend ba
       stats.even_distinct_experts = census.even_distinct_experts();
     };
   }
+  if (const ExpertTiers* experts = executor->rank().expert_tiers()) account_for_tiers(*experts, parts);
   parts.executor = std::move(executor);
   if (cluster != nullptr) {
     parts.executor = lead_cluster(*cluster, placement, std::move(parts.executor), parts.most_in_flight);
@@ -121,7 +133,8 @@ std::unique_ptr<Generator> start_engine(const EngineOptions& options, Backend ba
     parts.executor = std::make_unique<PipelineExecutor>(std::move(parts.executor), capacity.slots,
                                                         parts.scheduler.speculation.block);
   }
-  if (device.is_gpu) warm_up(*parts.executor, capacity);
+  // With tiers, each of its steps would fetch every expert, to spare the first request a far shorter wait.
+  if (runs_ahead(capacity, device)) warm_up(*parts.executor, capacity);
   log_fallbacks(ops);
   log::info("the model is ready after {:.1f} s",
             std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
@@ -133,7 +146,7 @@ void follow_engine(const EngineOptions& options, Backend backend, Cluster& clust
   settle_kernels(deployment, options, backend, &cluster);
   const DeviceInfo device = backend.device->info();
   const Capacity capacity = choose_capacity(deployment, options, device, &cluster);
-  const int32_t in_flight = most_in_flight(deployment.placement, device);
+  const int32_t in_flight = most_in_flight(deployment.placement, runs_ahead(capacity, device));
   const PrefixSetup prefix_setup(options, deployment);
   DeviceExecutor executor(std::make_unique<Rank>(deployment, capacity, options, std::move(backend), &cluster),
                           in_flight, options.graphs && device.is_gpu);

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <optional>
+
 #include "ops/mla.h"
+#include "store/expert_set.h"
 
 namespace moat {
 
@@ -13,6 +16,8 @@ struct Capacity {
   int32_t pages = 0;
   int32_t states = 0;
   CacheType cache_type = CacheType::kBf16;
+  std::optional<ExpertSlots> expert_slots;  // absent if this rank's device holds every expert
+  bool any_rank_tiers_experts = false;
 
   int32_t max_stepping_rows() const { return slots * (1 + max_proposals); }
   int32_t max_rows() const { return max_stepping_rows() + max_prefill_rows; }

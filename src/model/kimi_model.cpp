@@ -99,10 +99,16 @@ std::unique_ptr<Sublayer> KimiModel::make_feed_forward(const KimiConfig& config,
                                       site);
   }
   const int32_t moe_layer = index - std::max(config.dense_layers, placement_.first_layer(config.layer_count()));
-  ExpertGroup experts = placement_.is_rehearsal && moe_layer >= kRehearsedExpertCopies
-                            ? table_.expert_groups()[moe_layer % kRehearsedExpertCopies]
-                            : table_.experts(site.prefix + "experts", config.moe.experts, whole_expert_shape(config));
-  return std::make_unique<Moe>(config, std::move(experts), choices_[moe_layer], site);
+  const auto experts = [&] {
+    const std::string prefix = site.prefix + "experts";
+    const ExpertShape shape = whole_expert_shape(config);
+    if (site.capacity.expert_slots) return table_.tiered_experts(prefix, config.moe.experts, shape);
+    if (placement_.is_rehearsal && moe_layer >= kRehearsedExpertCopies) {
+      return table_.expert_groups()[moe_layer % kRehearsedExpertCopies];
+    }
+    return table_.experts(prefix, config.moe.experts, shape);
+  };
+  return std::make_unique<Moe>(config, experts(), choices_[moe_layer], site);
 }
 
 void KimiModel::finish_loading(Device& device) const {

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "model/dense_mlp.h"
+#include "store/expert_tiers.h"
 
 namespace moat {
 namespace {
@@ -96,7 +97,8 @@ void Moe::run_routed(const Pass& pass, Matrix<const Bf16> input, Matrix<Bf16> ou
   const Matrix<float> weights = choice_weights_.top(input.rows);
   pass.ops.route({router_logits_.top(input.rows), router_bias_, pass.batch.rows, config_.renormalizes, config_.scale,
                   ids, weights});
-  pass.ops.experts({input, ids, weights, experts_.shape, experts_.pointers, experts_.count, activation_, out});
+  const ExpertsArgs args{input, ids, weights, experts_.shape, experts_.pointers, experts_.count, activation_, out};
+  experts_.tiered_layer == kNone ? pass.ops.experts(args) : pass.expert_tiers->run(experts_.tiered_layer, args);
 }
 
 }  // namespace moat

@@ -6,6 +6,8 @@
 
 namespace moat {
 
+class ExpertTiers;
+
 // One step's rows, on the device.
 struct Batch {
   int32_t row_count = 0;
@@ -31,6 +33,7 @@ struct Pass {
   Communicator& stripe_ranks;  // those of them that share out an MLA cache
   StageLink* stages;           // null if there is only one
   const Batch& batch;
+  ExpertTiers* expert_tiers = nullptr;  // null if the device holds every expert
 };
 
 }  // namespace moat

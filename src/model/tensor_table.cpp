@@ -54,9 +54,16 @@ const float* TensorTable::floats(const std::vector<TensorSpec>& specs) {
 }
 
 ExpertGroup TensorTable::experts(const std::string& prefix, int32_t count, ExpertShape whole_shape) {
-  const ExpertShape shape{whole_shape.format, whole_shape.width, whole_shape.inner / shard_.count};
+  const ExpertShape shape = local_expert_shape(whole_shape, shard_);
   return expert_groups_.emplace_back(ExpertGroup{prefix, count, shape, arena_->array<std::byte>(count * shape.bytes()),
                                                  arena_->array<const std::byte*>(count)});
+}
+
+ExpertGroup TensorTable::tiered_experts(const std::string& prefix, int32_t count, ExpertShape whole_shape) {
+  return tiered_groups_.emplace_back(ExpertGroup{.prefix = prefix,
+                                                 .count = count,
+                                                 .shape = local_expert_shape(whole_shape, shard_),
+                                                 .tiered_layer = static_cast<int32_t>(tiered_groups_.size())});
 }
 
 std::vector<Parameter> TensorTable::expert_parameters(const ExpertGroup& group, int32_t expert) const {

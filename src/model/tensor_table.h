@@ -30,6 +30,11 @@ struct TensorSpec {
 
   int32_t local_rows(Shard shard) const { return split == Split::kRows ? rows / shard.count : rows; }
   int32_t local_cols(Shard shard) const { return split == Split::kColumns ? cols / shard.count : cols; }
+  // Where the local slice starts in the whole tensor.
+  int64_t first_local_value(Shard shard) const {
+    if (split == Split::kNone) return 0;
+    return int64_t{shard.rank} * local_cols(shard) * (split == Split::kRows ? local_rows(shard) : 1);
+  }
 };
 
 // NAME.weight, whose dummy outputs are `gain` times as large as its inputs.
@@ -53,6 +58,10 @@ struct Parameter {
   int64_t row_bytes() const { return cols * value_bytes(type); }
 };
 
+inline ExpertShape local_expert_shape(ExpertShape whole, Shard shard) {
+  return {whole.format, whole.width, whole.inner / shard.count};
+}
+
 // One layer's routed experts, which the ranks share out by inner width.
 struct ExpertGroup {
   std::string prefix;
@@ -60,6 +69,7 @@ struct ExpertGroup {
   ExpertShape shape;  // of the local slice
   std::byte* data = nullptr;
   const std::byte** pointers = nullptr;
+  int32_t tiered_layer = kNone;  // if set, ExpertTiers holds them, and the two above are null
 };
 
 // Every tensor's name, shape, type, sharding and place on the device. Loading, dummy weights and memory budgets all
@@ -76,10 +86,12 @@ class TensorTable {
   const Bf16* vector(const TensorSpec& spec) { return matrix(spec).data; }
   const float* floats(const std::vector<TensorSpec>& specs);
   ExpertGroup experts(const std::string& prefix, int32_t count, ExpertShape whole_shape);
+  ExpertGroup tiered_experts(const std::string& prefix, int32_t count, ExpertShape whole_shape);
 
   Shard shard() const { return shard_; }
   const std::vector<Parameter>& parameters() const { return parameters_; }
   const std::vector<ExpertGroup>& expert_groups() const { return expert_groups_; }
+  const std::vector<ExpertGroup>& tiered_groups() const { return tiered_groups_; }
 
   // One expert's tensors, in the order of ExpertShape's layout.
   std::vector<Parameter> expert_parameters(const ExpertGroup& group, int32_t expert) const;
@@ -92,6 +104,7 @@ class TensorTable {
   Arena* arena_;
   std::vector<Parameter> parameters_;
   std::vector<ExpertGroup> expert_groups_;
+  std::vector<ExpertGroup> tiered_groups_;
 };
 
 }  // namespace moat

@@ -33,16 +33,9 @@ void check_parameter(const Parameter& parameter, const Checkpoint& checkpoint) {
   }
 }
 
-void copy_values(const StoredTensor& tensor, int64_t first, int32_t count, StoredType type, std::byte* target) {
-  const int64_t bytes = value_bytes(type);
-  if (tensor.type == type) {
-    std::memcpy(target, tensor.data.data() + first * bytes, count * bytes);
-    return;
-  }
-  for (int32_t i = 0; i < count; ++i) {
-    const float value = tensor.value(first + i);
-    const Bf16 rounded = to_bf16(value);
-    std::memcpy(target + i * bytes, type == StoredType::kF32 ? static_cast<const void*>(&value) : &rounded, bytes);
+void check_experts(const TensorTable& table, const ExpertGroup& group, const Checkpoint& checkpoint) {
+  for (int32_t expert = 0; expert < group.count; ++expert) {
+    for (const Parameter& parameter : table.expert_parameters(group, expert)) check_parameter(parameter, checkpoint);
   }
 }
 
@@ -55,9 +48,7 @@ void read_rows(const Parameter& parameter, int32_t first, int32_t last, Shard sh
     const StoredTensor& tensor = checkpoint.tensor(spec.name);
     const int32_t rows = spec.local_rows(shard);
     const int32_t cols = spec.local_cols(shard);
-    const int64_t slice_start = int64_t{shard.rank} * (spec.split == Split::kRows      ? int64_t{rows} * cols
-                                                       : spec.split == Split::kColumns ? cols
-                                                                                       : 0);
+    const int64_t slice_start = spec.first_local_value(shard);
     for (int32_t row = std::max(first, first_row); row < std::min(last, first_row + rows); ++row) {
       copy_values(tensor, slice_start + int64_t{row - first_row} * spec.cols, cols, parameter.type,
                   &out[start + (row - first) * parameter.row_bytes() + first_column * value_bytes(parameter.type)]);
@@ -127,6 +118,21 @@ void fill_dummy_parameter(const Parameter& parameter, Shard shard, Backend& back
   }
 }
 
+}  // namespace
+
+void copy_values(const StoredTensor& tensor, int64_t first, int32_t count, StoredType type, std::byte* target) {
+  const int64_t bytes = value_bytes(type);
+  if (tensor.type == type) {
+    std::memcpy(target, tensor.data.data() + first * bytes, count * bytes);
+    return;
+  }
+  for (int32_t i = 0; i < count; ++i) {
+    const float value = tensor.value(first + i);
+    const Bf16 rounded = to_bf16(value);
+    std::memcpy(target + i * bytes, type == StoredType::kF32 ? static_cast<const void*>(&value) : &rounded, bytes);
+  }
+}
+
 void fill_dummy_experts(const ExpertShape& shape, int32_t count, uint64_t seed, std::byte* data, Ops& ops) {
   const float deviation = 1 / std::sqrt(static_cast<float>(shape.width));
   if (shape.format == ExpertFormat::kBf16) {
@@ -141,15 +147,10 @@ void fill_dummy_experts(const ExpertShape& shape, int32_t count, uint64_t seed, 
   }
 }
 
-}  // namespace
-
 void check_tensors(const TensorTable& table, const Checkpoint& checkpoint) {
   for (const Parameter& parameter : table.parameters()) check_parameter(parameter, checkpoint);
-  for (const ExpertGroup& group : table.expert_groups()) {
-    for (int32_t expert = 0; expert < group.count; ++expert) {
-      for (const Parameter& parameter : table.expert_parameters(group, expert)) check_parameter(parameter, checkpoint);
-    }
-  }
+  for (const ExpertGroup& group : table.expert_groups()) check_experts(table, group, checkpoint);
+  for (const ExpertGroup& group : table.tiered_groups()) check_experts(table, group, checkpoint);
 }
 
 void load_weights(const TensorTable& table, const Checkpoint& checkpoint, Backend& backend) {

@@ -12,7 +12,6 @@ namespace moat::plan {
 namespace {
 
 constexpr int kNothingFits = 2;
-constexpr int32_t kNodeGpus = 8;
 
 GpuCatalog catalog_of(const Question& question) {
   GpuCatalog catalog;

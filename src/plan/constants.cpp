@@ -15,11 +15,11 @@ struct TermFacts {
   std::string_view name;
   double first_guess;
 };
-constexpr TermFacts kTermFacts[kTerms] = {{"kKernels", 1},         {"kCollectives", 1.5},    {"kNodeHops", 1},
-                                          {"kHostLaunches", 1},    {"kSequences", 1},        {"kWeightReads", 1.25},
-                                          {"kExpertReads", 1.25},  {"kCacheReads", 1.5},     {"kActivations", 1},
-                                          {"kProducts", 1.5},      {"kExpertProducts", 2.5}, {"kPrefillAttention", 2},
-                                          {"kDecodeAttention", 3}, {"kScaleUpBytes", 1.3},   {"kNodeBytes", 1.3}};
+constexpr TermFacts kTermFacts[kTerms] = {
+    {"kKernels", 1},         {"kCollectives", 1.5},  {"kNodeHops", 1},         {"kHostLaunches", 1},
+    {"kSequences", 1},       {"kWeightReads", 1.25}, {"kExpertReads", 1.25},   {"kCacheReads", 1.5},
+    {"kActivations", 1},     {"kProducts", 1.5},     {"kExpertProducts", 2.5}, {"kPrefillAttention", 2},
+    {"kDecodeAttention", 3}, {"kScaleUpBytes", 1.3}, {"kNodeBytes", 1.3},      {"kColdExperts", 1}};
 
 std::vector<Term> all_terms() {
   std::vector<Term> terms(kTerms);

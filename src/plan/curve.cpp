@@ -26,6 +26,7 @@ LoadCurve::LoadCurve(Setup setup, const Load& load, const Constants& constants)
   check_setup(setup_);
   check_load(setup_, load_);
   memory_ = plan_memory(setup_, load_);
+  setup_.tiers = memory_.tiers;
 }
 
 int32_t LoadCurve::most_users() const { return std::min(memory_.requests(load_), kMostUsersWorthPlanning); }

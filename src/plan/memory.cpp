@@ -46,11 +46,15 @@ MemoryPlan plan_for_moat(const Setup& setup) {
   const auto bytes = static_cast<int64_t>(setup.gpu.memory_bytes);
   const DeviceInfo device{
       .name = setup.gpu.name, .is_gpu = true, .total_bytes = bytes, .free_bytes = bytes - kDriverBytes};
+  std::optional<int64_t> ram_bytes = setup.host.memory_bytes;
+  if (ram_bytes) ram_bytes = spare_host_bytes(*ram_bytes, *ram_bytes) / setup.gpus_on_host();
   std::optional<Capacity> agreed;
+  std::vector<std::optional<ExpertSlots>> expert_slots;
   for (int32_t stage = 0; stage < setup.pp(); ++stage) {
     const Deployment deployment = stage_deployment(setup, stage);
     try {
-      const Capacity own = fit_capacity(deployment, setup.options, device);
+      const Capacity own = fit_capacity(deployment, setup.options, device, ram_bytes);
+      expert_slots.push_back(own.expert_slots);
       agreed = least_of(agreed.value_or(own), own);
     } catch (const InputError& error) {
       const Capacity least{
@@ -59,15 +63,20 @@ MemoryPlan plan_for_moat(const Setup& setup) {
       return {.use = {use.weights, use.draft_weights}, .prefill_rows = kUsualPrefillRows, .why_not = error.what()};
     }
   }
-  const Capacity& capacity = agreed.value();
+  Capacity& capacity = agreed.value();
   MemoryPlan plan{.cache_tokens = int64_t{capacity.pages} * kPageTokens,
                   .max_running = capacity.slots,
                   .max_context = capacity.max_context,
                   .prefill_rows = capacity.max_prefill_rows,
                   .states = capacity.states};
   for (int32_t stage = 0; stage < setup.pp(); ++stage) {
-    const MemoryUse use = measure_memory(stage_deployment(setup, stage), capacity);
+    const Deployment deployment = stage_deployment(setup, stage);
+    capacity.expert_slots = expert_slots[stage];
+    const MemoryUse use = measure_memory(deployment, capacity);
     if (use.total() > plan.use.total()) plan.use = use;
+    if (!capacity.expert_slots) continue;
+    const Setup::Tiers own{expert_set(deployment), *capacity.expert_slots};
+    if (!plan.tiers || own.gpu_share() < plan.tiers->gpu_share()) plan.tiers = own;
   }
   return plan;
 }

@@ -11,7 +11,8 @@ struct MemoryPlan {
   int32_t max_running = 0;
   int32_t max_context = 0;
   int32_t prefill_rows = 0;
-  int32_t states = 0;   // for moat: of running requests and snapshots
+  int32_t states = 0;  // for moat: of running requests and snapshots
+  std::optional<Setup::Tiers> tiers;
   std::string why_not;  // empty if it fits
 
   bool fits() const { return why_not.empty(); }

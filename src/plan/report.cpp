@@ -12,9 +12,13 @@ std::string describe_memory(const LoadCurve& curve) {
   const auto total = static_cast<int64_t>(curve.setup().gpu.memory_bytes);
   std::string text = fmt::format("Each GPU has {}:\n", format_bytes(total));
   const std::pair<const char*, int64_t> parts[] = {
-      {"weights", use.weights},     {"draft", use.draft_weights},
-      {"cache", use.pages},         {"state", use.states},
-      {"workspace", use.workspace}, {total >= use.total() ? "free" : "short by", std::abs(total - use.total())}};
+      {"weights", use.weights},
+      {"experts", use.expert_tiers},
+      {"draft", use.draft_weights},
+      {"cache", use.pages},
+      {"state", use.states},
+      {"workspace", use.workspace},
+      {total >= use.total() ? "free" : "short by", std::abs(total - use.total())}};
   for (const auto& [name, bytes] : parts) {
     if (bytes > 0) text += fmt::format("  {:<10}{:>11}\n", name, format_bytes(bytes));
   }
@@ -22,10 +26,30 @@ std::string describe_memory(const LoadCurve& curve) {
                             format_bytes(full_context_bytes(curve.setup())));
 }
 
+std::string describe_tiers(const Setup& setup) {
+  if (!setup.tiers) return "";
+  const auto& [experts, slots] = *setup.tiers;
+  const auto amount = [bytes = experts.shape.bytes()](int32_t count) { return format_bytes(count * bytes); };
+  const HostSpec& host = setup.host;
+  return fmt::format(
+      "Of a rank's {} of experts, its GPU holds {} ({:.1f}%) and RAM {}, and {} is read from disk.\n"
+      "Their speed is an estimate, for even routing and a host that sustains {:g} GB/s from RAM, {:g} TFLOP/s, {:g} "
+      "GB/s "
+      "to each GPU and {:g} GB/s from disk.\n",
+      amount(experts.total()), amount(slots.gpu), 100 * setup.tiers->gpu_share(), amount(slots.ram),
+      amount(slots.only_on_disk(experts)), host.bytes_per_second / 1e9, host.flops_per_second / 1e12,
+      host.pcie_bytes_per_second / 1e9, host.disk_bytes_per_second / 1e9);
+}
+
 std::string describe_fit(const LoadCurve& curve) {
   const MemoryPlan& memory = curve.memory();
   const Load& load = curve.load();
-  if (!memory.fits()) return fmt::format("It does not fit: {}.\n", memory.why_not);
+  if (!memory.fits()) {
+    const Setup& setup = curve.setup();
+    const bool may_tier = setup.engine == EngineKind::kMoat && !setup.host.memory_bytes;
+    return fmt::format("It does not fit: {}.\n{}", memory.why_not,
+                       may_tier ? "Give --host-memory to plan it with experts in RAM and on disk.\n" : "");
+  }
   const std::string room =
       fmt::format("The cache holds {} tokens, the longest context is {}, and at most {} requests run",
                   memory.cache_tokens, memory.max_context, memory.max_running);
@@ -81,8 +105,8 @@ std::string describe_deployment(const LoadCurve& curve, std::span<const LoadResu
   const Setup& setup = curve.setup();
   std::string text = fmt::format("{} on {} x {} with {}: {}, {} cache\n\n{}{}", setup.model.name, setup.gpus(),
                                  setup.gpu.name, engine_name(setup.engine), setup.layout(),
-                                 setup.options.cache_type == CacheType::kE4m3 ? "fp8" : "bf16", describe_memory(curve),
-                                 describe_fit(curve));
+                                 setup.options.cache_type == CacheType::kE4m3 ? "fp8" : "bf16",
+                                 describe_memory(curve) + describe_tiers(setup), describe_fit(curve));
   if (results.empty()) return text;
 
   const std::optional<double> price = setup.gpu.dollars_per_hour;

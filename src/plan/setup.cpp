@@ -46,6 +46,9 @@ void check_setup(const Setup& setup) {
   require(setup.tokens_per_step() >= 1 && setup.tokens_per_step() <= setup.proposals + 1,
           "with {} proposals, a step yields 1 to {} tokens, not {}", setup.proposals, setup.proposals + 1,
           setup.tokens_per_step());
+  require(setup.host.memory_bytes || !(setup.options.expert_cache_bytes || setup.options.expert_ram_bytes),
+          "to plan experts in RAM, say how much a node has with --host-memory");
+  require(!setup.host.memory_bytes || setup.engine == EngineKind::kMoat, "--host-memory is planned only for moat");
   if (setup.engine != EngineKind::kMoat) return;
 
   require(model.kimi.has_value(), "moat's own engine is planned only for Kimi; plan {} for sglang or vllm", model.name);

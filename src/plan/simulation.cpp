@@ -49,7 +49,8 @@ SchedulerConfig scheduler_config(const Setup& setup, const MemoryPlan& memory, c
                                          .max_stepping_rows = slots * kMostTokensInPlan},
                          .pipeline_stages = setup.pp()};
   config.headroom_tokens = std::min(config.headroom_tokens, load.output_tokens);
-  if (setup.engine == EngineKind::kMoat) {
+  // With tiers too, chunks are as long as they may be.
+  if (setup.engine == EngineKind::kMoat && !setup.tiers) {
     config.cost = learnt_cost(setup, memory.prefill_rows, factors);
   } else {
     config.max_stall_seconds = INFINITY;
@@ -136,7 +137,9 @@ class Simulation {
 
   // An idle server starts on the first request that reaches it, without the rest of its burst.
   void take_arrivals() {
-    const size_t plans_missed = setup_.engine != EngineKind::kMoat ? 0 : scheduler_.has_work() ? kPlansAheadInMoat : 1;
+    const size_t plans_missed = setup_.engine != EngineKind::kMoat       ? 0
+                                : scheduler_.has_work() && !setup_.tiers ? kPlansAheadInMoat
+                                                                         : 1;
     for (; arrived_ < requests_.size(); ++arrived_) {
       if (scheduler_.has_work() && requests_[arrived_].sent_at + plans_missed > finished_plans()) return;
       // The seed comes back in the plan that gives the request its slot.
@@ -168,7 +171,7 @@ class Simulation {
   // moat launches a plan before it hands over the results of the last. Prefill has no graph, so that blocks until the
   // GPU has run all but a queue's worth of the new plan.
   void hold_back_last_results(const Flight& next) {
-    if (setup_.engine != EngineKind::kMoat || !next.has_prefill) return;
+    if (setup_.engine != EngineKind::kMoat || setup_.tiers || !next.has_prefill) return;
     const double kernels = 1.0 * setup_.model.layers * setup_.model.kernels_per_layer / setup_.pp();
     delivered_.back().add(next.work, std::max(1 - kQueuedKernels / kernels, 0.0) / setup_.pp());
   }
@@ -274,7 +277,7 @@ SteadyState steady_state(const Setup& untrimmed, const Load& load, const Factors
   const Work decoding = step_work(setup, step, load.users);
   step.chunks = {{0, load.input_tokens}};
   Work prompt = step_work(setup, step, load.users).add(decoding, -1);
-  prompt.terms[kExpertReads] = prompt.terms[kHostLaunches] = 0;
+  prompt.terms[kExpertReads] = prompt.terms[kColdExperts] = prompt.terms[kHostLaunches] = 0;
   const double decoding_seconds = decoding.seconds(factors) / setup.tokens_per_step();
   const double later_share = 1 - 1.0 / load.output_tokens;
   return {load.output_tokens > 1 ? decoding_seconds : 0,

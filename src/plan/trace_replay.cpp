@@ -134,6 +134,7 @@ std::string describe_trace_replay(const Setup& setup, const std::filesystem::pat
           "--mooncake replays moat's prefix cache with plain decoding; leave out --engine, --proposals and "
           "--disable-radix-cache");
   const MemoryPlan memory = plan_memory(setup, {});
+  require(!memory.tiers, "a trace is replayed only on GPUs that hold every expert");
   require(memory.fits(), "{}", memory.why_not);
   Trace trace = loadgen::read_mooncake(file);
   const size_t too_long = std::erase_if(trace, [&](const loadgen::Session& session) {

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "plan/weights.h"
+#include "store/expert_costs.h"
 
 namespace moat::plan {
 namespace {
@@ -20,11 +21,24 @@ constexpr double kActivationPasses = 30;
 // The share of the peak rates that a GPU is taken to reach while the host issues kernels behind it.
 constexpr double kRoughEfficiency = 0.5;
 constexpr double kKernelsPerProposal = 6;
+constexpr double kMostLinkShare = 0.9;  // of the host's memory bandwidth
 
 // Four-bit weights are multiplied by fp8 inputs, or widened to bf16 by a GPU that lacks the format.
 double peak_flops(const GpuSpec& gpu, Precision precision) {
   const bool has_format = precision == Precision::kFp8 || (precision == Precision::kFp4 && gpu.fp4_flops > 0);
   return has_format ? std::max(gpu.fp8_flops, gpu.bf16_flops) : gpu.bf16_flops;
+}
+
+// The link reads the same memory as the CPU, and a node's ranks share all but the link.
+ExpertCosts expert_costs(const Setup& setup, const ExpertShape& shape) {
+  const HostSpec& host = setup.host;
+  const double ranks = setup.gpus_on_host();
+  const auto bytes = static_cast<double>(shape.bytes());
+  const double link_rate = std::min(host.pcie_bytes_per_second, kMostLinkShare * host.bytes_per_second / ranks);
+  return {.copy = bytes / link_rate,
+          .cpu = bytes / (host.bytes_per_second / ranks - link_rate),
+          .cpu_row = 6 * static_cast<double>(shape.matrix_values()) / (host.flops_per_second / ranks),
+          .disk = bytes / (host.disk_bytes_per_second / ranks)};
 }
 
 class StepCounter {
@@ -71,7 +85,12 @@ class StepCounter {
     const ModelShape::Experts& experts = model_.experts;
     if (experts.count == 0) return;
     const double chosen_share = 1.0 * experts.chosen / experts.count;
-    read(kExpertReads, expert_bytes(setup_) * touched_share(chosen_share));
+    const std::optional<Setup::Tiers>& tiers = setup_.tiers;
+    if (tiers) {
+      const ExpertSet& set = tiers->experts;
+      terms_[kColdExperts] = setup_.pp() * cold_seconds(set, tiers->slots, expert_costs(setup_, set.shape), rows_);
+    }
+    read(kExpertReads, expert_bytes(setup_) * touched_share(chosen_share) * (tiers ? tiers->gpu_share() : 1));
     multiply(kExpertProducts, rows_ * chosen_share * expert_bytes(setup_) / bytes_per_value(experts.precision),
              experts.precision);
   }

@@ -24,6 +24,7 @@ enum Term {
   kDecodeAttention,
   kScaleUpBytes,
   kNodeBytes,
+  kColdExperts,  // those in RAM and on disk, at the host's rates
   kTerms
 };
 

@@ -107,6 +107,24 @@ void add_prefix_tiers(const SchedulerStats& stats, Page& page) {
   page.gauge("prefix_transfers", "Copies between tiers that are under way.", stats.transfers);
 }
 
+void add_expert_tiers(const ExpertStats& stats, Page& page) {
+  const std::pair<const char*, ExpertTierStats> tiers[] = {
+      {"gpu", stats.gpu}, {"ram", stats.ram}, {"disk", stats.disk}};
+  for (const auto& [name, tier] : tiers) {
+    page.counter("expert_hits_total", "Experts that steps needed, by the fastest tier that held them.", tier.hits,
+                 {{"tier", name}});
+  }
+  for (const auto& [name, tier] : tiers) {
+    page.counter("expert_hit_bytes_total", "The bytes of those experts.", tier.hit_bytes, {{"tier", name}});
+  }
+  for (const auto& [name, tier] : tiers) {
+    page.gauge("expert_held_bytes", "Experts in each tier, if not all fit the device.", tier.held_bytes,
+               {{"tier", name}});
+  }
+  page.counter("expert_copied_bytes_total", "Experts copied to the GPU; the CPU computed the other cold ones.",
+               stats.copied_bytes);
+}
+
 void add_speculation(const SchedulerStats& sums, int32_t max_proposals, Page& page) {
   page.counter("spec_decode_num_drafts_total", "Verify rounds, one for each sequence.", sums.verify_rounds);
   page.counter("spec_decode_num_draft_tokens_total", "Proposals verified.", sums.proposed_tokens);
@@ -162,6 +180,7 @@ std::string Metrics::render(const EngineStats& stats, const ModelInfo& model, co
   add_load(stats.scheduler, page);
   add_totals(stats, page);
   add_prefix_tiers(stats.scheduler, page);
+  add_expert_tiers(stats.experts, page);
   add_speculation(stats.scheduler, model.max_proposals, page);
   page.gauge("replaced_kernels", "Ops whose fast kernels failed the check at start-up.", model.replaced_kernels);
   if (gpus.memory_used_bytes)

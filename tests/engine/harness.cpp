@@ -59,6 +59,7 @@ void append(std::vector<T>& to, const std::vector<T>& more) {
 Backend make_gpu_like_backend() {
   Backend backend = make_cpu_backend(1);
   backend.device = std::make_unique<GpuLikeDevice>(backend.device->info());
+  backend.make_host = [](double /*thread_share*/) { return make_cpu_backend(1); };
   return backend;
 }
 

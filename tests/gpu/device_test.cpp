@@ -100,6 +100,27 @@ TEST_F(GpuDevice, AGraphRunsOnlyWhenReplayedAndFromAnyThread) {
   EXPECT_EQ(read<float>(target)[0], 3);
 }
 
+TEST_F(GpuDevice, TheHostWorksBetweenTheSegmentsOfAGraph) {
+  const Buffer target = device().allocate(4);
+  const auto set = [&](float value) { ops().fill_random({target.data(), 1, FillType::kF32, value, value}); };
+  std::vector<float> seen;
+  const auto look = [&] { seen.push_back(read<float>(target)[0]); };
+  const auto graph = device().capture([&] {
+    set(1);
+    device().call_host([&] {
+      look();
+      set(2);
+    });
+    device().call_host(look);
+    set(3);
+  });
+  EXPECT_TRUE(seen.empty());
+  graph->replay();
+  graph->replay();
+  look();
+  EXPECT_EQ(seen, (std::vector<float>{1, 2, 1, 2, 3}));
+}
+
 TEST_F(GpuDevice, StaysUsableAfterAFailedCaptureOrAllocation) {
   const Buffer target = device().allocate(1);
   const std::byte value{7};

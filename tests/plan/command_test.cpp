@@ -29,6 +29,23 @@ TEST(PlanCommand, SaysWhetherItFitsAndHowFarToTrustIt) {
   EXPECT_THAT(ask(question), Pair(2, AllOf(HasSubstr("does not fit"), HasSubstr("short by"), Not(HasSubstr("TTFT")))));
 }
 
+TEST(PlanCommand, PlansExpertsInRamAndOnDisk) {
+  Question question{.gpu_names = {"H200"}, .gpus = 1, .load = {64, 16}, .users = 1};
+  EXPECT_THAT(ask(question), Pair(2, HasSubstr("--host-memory")));
+  question.settings.host.memory_bytes = 2'000'000'000'000;
+  EXPECT_THAT(ask(question), Pair(0, AllOf(HasSubstr("and 0 B is read from disk"), HasSubstr("an estimate"))));
+
+  auto setup = setup_of("kimi-k3", "H200", EngineKind::kMoat, 1);
+  const auto at = [&](int64_t memory_bytes, int32_t input_tokens) {
+    setup.host.memory_bytes = memory_bytes;
+    return LoadCurve(setup, {input_tokens, 4}, fitted_constants()).at(1);
+  };
+  // A token reads 25.8 GB of experts, beside 110 GB on the GPU. A long prompt sends 1.43 TB over the link.
+  EXPECT_NEAR(at(2048 * kGiB, 64).tpot_seconds, 25.8 / 400 + 110 / 4000.0, 0.015);
+  EXPECT_NEAR(at(2048 * kGiB, 8192).ttft_seconds, 1430 / 50.0, 4);
+  EXPECT_NEAR(at(740 * kGiB, 64).tpot_seconds, 25.8 / 2 / 10, 0.1);
+}
+
 TEST(PlanCommand, ItsCsvIsPredictedAlikeAsPoints) {
   const std::string csv = ask({.gpu_names = {"H200"}, .gpus = 16, .users = 3, .prints_csv = true}).second;
   EXPECT_THAT(csv, HasSubstr("Kimi-K3,H200,16,8,1,2,1,moat"));

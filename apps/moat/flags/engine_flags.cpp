@@ -45,7 +45,7 @@ std::vector<Flag> device_flags(CommandLine& line) {
          using enum DeviceChoice;
          device.device = value.one_of<DeviceChoice>({{"auto", kAuto}, {"cpu", kCpu}, {"cuda", kCuda}, {"hip", kHip}});
        }},
-      {"--threads", "N", "CPU threads of each rank; its share of the cores by default",
+      {"--threads", "N", "CPU threads of each rank, also for a GPU's experts in RAM; its share of the cores by default",
        [&](const FlagValue& value) { device.threads = static_cast<int32_t>(value.integer(0, kMaxThreads)); }},
       {"--kernels", "NAME", "GPU kernels: best (the default), mma or portable",
        [&](const FlagValue& value) {
@@ -85,6 +85,10 @@ std::vector<Flag> memory_flags(CommandLine& line) {
        [&](const FlagValue& value) { engine.max_cache_tokens = value.count(kMaxCacheTokens); }},
       {"--mem-fraction-static", "SHARE", "The share of the device's memory to use",
        [&](const FlagValue& value) { engine.memory_fraction = value.number(0.001, 1); }},
+      {"--expert-cache-size", "SIZE", "The most experts in a rank's fastest tier, as in 40GiB; all that fit by default",
+       [&](const FlagValue& value) { engine.expert_cache_bytes = value.bytes(); }},
+      {"--expert-ram-size", "SIZE", "The most experts in a rank's RAM; the others are read from the checkpoint",
+       [&](const FlagValue& value) { engine.expert_ram_bytes = value.bytes(); }},
       {"--kv-cache-dtype", "TYPE", "bf16 (the default) or fp8_e4m3",
        [&](const FlagValue& value) {
          using enum CacheType;

@@ -18,6 +18,7 @@ constexpr int32_t kMaxTokens = 1 << 24;
 
 constexpr const char* kExamples = R"(Examples:
   moat plan --model kimi-k3 --gpu MI355X --gpus 8
+  moat plan --gpu H200 --gpus 1 --host-memory 2TB
   moat plan --gpu B300 --gpus 8 --engine sglang --kv-cache-dtype fp8 --proposals 7
   moat plan --users 500 --input-tokens 8k --max-ttft-ms 3000 --min-user-speed 30 --price H200=2.50
   moat plan --points runs.csv
@@ -102,6 +103,20 @@ std::vector<Flag> hardware_flags(Question& question) {
          for (const FlagValue& price : value.split_at_commas()) add_price(price, question);
        },
        /*repeats=*/true},
+  };
+}
+
+std::vector<Flag> host_flags(plan::HostSpec& host) {
+  const auto rate = [](double& target, double unit) {
+    return [&target, unit](const FlagValue& value) { target = unit * value.number(0.01, 1e5); };
+  };
+  return {
+      {"--host-memory", "SIZE", "A node's RAM, as in 2TB, for experts that the GPUs cannot hold",
+       [&](const FlagValue& value) { host.memory_bytes = value.bytes(); }},
+      {"--host-gb-per-s", "RATE", "What its CPUs read from RAM; 400 by default", rate(host.bytes_per_second, 1e9)},
+      {"--host-tflops", "RATE", "What they compute; 10 by default", rate(host.flops_per_second, 1e12)},
+      {"--pcie-gb-per-s", "RATE", "From RAM to each GPU; 50 by default", rate(host.pcie_bytes_per_second, 1e9)},
+      {"--disk-gb-per-s", "RATE", "From the checkpoint's disks; 10 by default", rate(host.disk_bytes_per_second, 1e9)},
   };
 }
 
@@ -215,6 +230,8 @@ Tool plan_tool() {
           .words_name = "MODEL",
           .groups = {{"Model and engine", noting_use(software_flags(options->question), options->deployment_flag)},
                      {"Hardware", noting_use(hardware_flags(options->question), options->deployment_flag)},
+                     {"Experts in RAM and on disk",
+                      noting_use(host_flags(options->question.settings.host), options->deployment_flag)},
                      {"Memory and batching", noting_use(memory_flags(options->serving), options->deployment_flag)},
                      {"Prefix tiers, with --mooncake", prefix_tier_flags(options->serving.engine.prefix_tiers)},
                      {"Load and limits", noting_use(load_flags(options->question), options->load_flag)},
