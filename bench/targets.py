@@ -16,7 +16,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import k3_preset
-from parts import cpu_models, drafts, gpu_kernels, gpu_tests, host, long_context, prefix_tiers, tokenizing, whole_model
+from parts import (
+    cpu_models,
+    drafts,
+    expert_tiers,
+    gpu_kernels,
+    gpu_tests,
+    host,
+    long_context,
+    prefix_tiers,
+    tokenizing,
+    whole_model,
+)
 from parts.setup import Setup, Skipped
 from parts.table import heading
 
@@ -47,6 +58,11 @@ SECTIONS = [
             prefix_tiers.restore,
             prefix_tiers.trace_slice,
         ],
+    ),
+    Section(
+        "All of K3 on one GPU with its experts in RAM, rehearsed",
+        True,
+        [expert_tiers.tiered_decode, expert_tiers.tiered_prefill],
     ),
     Section("On the GPU, measured", True, [drafts.nano, host.start_up]),
     Section(
