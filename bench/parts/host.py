@@ -16,7 +16,7 @@ from server import serve
 STREAMS = 256
 TARGET_MS = 0.3
 WINDOW_SECONDS = 2
-START_UP_LAYERS, START_UP_EXPERTS = 4, 96
+START_UP_LAYERS, START_UP_EXPERTS = 5, 448
 
 
 def scheduler(setup: Setup) -> None:

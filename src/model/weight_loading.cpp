@@ -2,16 +2,23 @@
 
 #include <fmt/ranges.h>
 
+#include <chrono>
 #include <cmath>
 #include <cstring>
 #include <functional>
+#include <utility>
 
 #include "base/error.h"
 #include "base/log.h"
 #include "base/units.h"
+#include "model/staged_upload.h"
 
 namespace moat {
 namespace {
+
+// Half the staging memory, since the host locks three batches, and that takes time too.
+constexpr int64_t kBatchBytes = kStagingBytes / 2;
+constexpr int64_t kFillBytes = 512 * kKiB;
 
 std::vector<int64_t> without_ones(std::vector<int64_t> shape) {
   std::erase(shape, 1);
@@ -39,11 +46,12 @@ void check_experts(const TensorTable& table, const ExpertGroup& group, const Che
   }
 }
 
-// Appends rows [first, last) of a parameter.
+// Rows [first, last) of a parameter.
 void read_rows(const Parameter& parameter, int32_t first, int32_t last, Shard shard, const Checkpoint& checkpoint,
-               std::vector<std::byte>& out) {
-  const size_t start = out.size();
-  out.resize(start + (last - first) * parameter.row_bytes());
+               std::byte* out) {
+  const Parameter::Part& final_part = parameter.parts.back();
+  const int32_t first_padding = std::clamp(final_part.first_row + final_part.spec.local_rows(shard), first, last);
+  std::memset(out + (first_padding - first) * parameter.row_bytes(), 0, (last - first_padding) * parameter.row_bytes());
   for (const auto& [spec, first_row, first_column] : parameter.parts) {
     const StoredTensor& tensor = checkpoint.tensor(spec.name);
     const int32_t rows = spec.local_rows(shard);
@@ -51,30 +59,59 @@ void read_rows(const Parameter& parameter, int32_t first, int32_t last, Shard sh
     const int64_t slice_start = spec.first_local_value(shard);
     for (int32_t row = std::max(first, first_row); row < std::min(last, first_row + rows); ++row) {
       copy_values(tensor, slice_start + int64_t{row - first_row} * spec.cols, cols, parameter.type,
-                  &out[start + (row - first) * parameter.row_bytes() + first_column * value_bytes(parameter.type)]);
+                  out + (row - first) * parameter.row_bytes() + first_column * value_bytes(parameter.type));
     }
   }
 }
 
-int32_t items_per_staging(int64_t item_bytes) {
-  return static_cast<int32_t>(std::max<int64_t>(1, kStagingBytes / item_bytes));
+int32_t items_in(int64_t bytes, int64_t item_bytes) {
+  return static_cast<int32_t>(std::max<int64_t>(1, bytes / item_bytes));
 }
 
-// `stage` puts some consecutive experts on the device, as the checkpoint lays them out.
-void place_experts(const ExpertGroup& group, Backend& backend,
-                   const std::function<void(int32_t first, int32_t count, std::byte* staging)>& stage) {
-  const int64_t bytes = group.shape.bytes();
-  const int32_t batch = std::min(group.count, items_per_staging(bytes));
-  const Buffer staging = backend.device->allocate(batch * bytes);
-  for (int32_t first = 0; first < group.count; first += batch) {
-    const int32_t count = std::min(batch, group.count - first);
-    stage(first, count, staging.data());
-    backend.ops->pack_experts({group.shape, count, staging.data(), group.data + first * bytes});
+// Gathers runs of rows, which land one after another, into a batch.
+class BatchBuilder {
+ public:
+  BatchBuilder(Shard shard, const Checkpoint& checkpoint) : shard_(shard), checkpoint_(checkpoint) {}
+
+  void add(const Parameter& parameter, int32_t first_row, int32_t last_row) {
+    const auto shared = std::make_shared<const Parameter>(parameter);
+    const int32_t step = items_in(kFillBytes, parameter.row_bytes());
+    for (int32_t first = first_row; first < last_row; first += step) {
+      const int32_t last = std::min(first + step, last_row);
+      fills_.emplace_back([=, shard = shard_, checkpoint = &checkpoint_, offset = bytes_](std::byte* batch) {
+        read_rows(*shared, first, last, shard, *checkpoint, batch + offset);
+      });
+      bytes_ += (last - first) * parameter.row_bytes();
+    }
   }
+
+  // Returns the batch's size, and starts another.
+  int64_t send(StagedUpload& upload, std::byte* target, std::function<void()> then = {}) {
+    upload.send(target, bytes_, std::exchange(fills_, {}), std::move(then));
+    return std::exchange(bytes_, 0);
+  }
+
+ private:
+  Shard shard_;
+  const Checkpoint& checkpoint_;
+  std::vector<StagedUpload::Fill> fills_;
+  int64_t bytes_ = 0;
+};
+
+int64_t most_batch_bytes(const TensorTable& table) {
+  int64_t bytes = 0;
+  const auto note = [&](int64_t count, int64_t item_bytes) {
+    bytes = std::max(bytes, std::min<int64_t>(count, items_in(kBatchBytes, item_bytes)) * item_bytes);
+  };
+  for (const Parameter& parameter : table.parameters()) note(parameter.rows, parameter.row_bytes());
+  for (const ExpertGroup& group : table.expert_groups()) note(group.count, group.shape.bytes());
+  return bytes;
+}
+
+void point_to_experts(const ExpertGroup& group, Device& device) {
   std::vector<const std::byte*> pointers(group.count);
-  for (int32_t expert = 0; expert < group.count; ++expert) pointers[expert] = group.data + expert * bytes;
-  backend.device->upload(static_cast<void*>(group.pointers), std::as_bytes(std::span(pointers)));
-  backend.device->synchronize();
+  for (int32_t expert = 0; expert < group.count; ++expert) pointers[expert] = group.data + expert * group.shape.bytes();
+  device.upload(static_cast<void*>(group.pointers), std::as_bytes(std::span(pointers)));
 }
 
 // A line for each tenth of a load that is large enough to keep someone waiting.
@@ -94,7 +131,16 @@ class Progress {
     }
   }
 
+  void finish() const {
+    const double seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
+    if (total_bytes_ > kGiB) {
+      log::info("loaded {} of weights in {:.2f} s, at {:.1f} GB/s", format_bytes(total_bytes_), seconds,
+                static_cast<double>(total_bytes_) / seconds / 1e9);
+    }
+  }
+
  private:
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
   int64_t total_bytes_ = 0;
   int64_t done_bytes_ = 0;
 };
@@ -155,40 +201,49 @@ void check_tensors(const TensorTable& table, const Checkpoint& checkpoint) {
 
 void load_weights(const TensorTable& table, const Checkpoint& checkpoint, Backend& backend) {
   Progress progress(table);
-  std::vector<std::byte> host;
-  const auto upload = [&](std::byte* target) {
-    backend.device->upload(target, host);
-    progress.add(std::ssize(host));
-    host.clear();
-  };
+  const int64_t batch_bytes = most_batch_bytes(table);
+  const Buffer staging = table.expert_groups().empty() ? Buffer() : backend.device->allocate(batch_bytes);
+  StagedUpload upload(*backend.device, batch_bytes);
+  BatchBuilder batch(table.shard(), checkpoint);
 
   for (const Parameter& parameter : table.parameters()) {
-    const int32_t batch = items_per_staging(parameter.row_bytes());
-    for (int32_t first = 0; first < parameter.rows; first += batch) {
-      read_rows(parameter, first, std::min(first + batch, parameter.rows), table.shard(), checkpoint, host);
-      upload(parameter.data + first * parameter.row_bytes());
+    const int32_t step = items_in(kBatchBytes, parameter.row_bytes());
+    for (int32_t first = 0; first < parameter.rows; first += step) {
+      batch.add(parameter, first, std::min(first + step, parameter.rows));
+      progress.add(batch.send(upload, parameter.data + first * parameter.row_bytes()));
     }
   }
   for (const ExpertGroup& group : table.expert_groups()) {
-    place_experts(group, backend, [&](int32_t first, int32_t count, std::byte* staging) {
-      for (int32_t expert = first; expert < first + count; ++expert) {
-        for (const Parameter& parameter : table.expert_parameters(group, expert)) {
-          read_rows(parameter, 0, parameter.rows, table.shard(), checkpoint, host);
-        }
+    const int32_t step = items_in(kBatchBytes, group.shape.bytes());
+    for (int32_t first = 0; first < group.count; first += step) {
+      const PackExpertsArgs pack{group.shape, std::min(step, group.count - first), staging.data(),
+                                 group.data + first * group.shape.bytes()};
+      for (int32_t expert = first; expert < first + pack.count; ++expert) {
+        for (const Parameter& parameter : table.expert_parameters(group, expert))
+          batch.add(parameter, 0, parameter.rows);
       }
-      upload(staging);
-    });
+      progress.add(batch.send(upload, staging.data(), [&backend, pack] { backend.ops->pack_experts(pack); }));
+    }
+    point_to_experts(group, *backend.device);
   }
-  backend.device->synchronize();
+  upload.finish();
+  progress.finish();
 }
 
 void fill_dummy_weights(const TensorTable& table, Backend& backend) {
   for (const Parameter& parameter : table.parameters()) fill_dummy_parameter(parameter, table.shard(), backend);
   for (const ExpertGroup& group : table.expert_groups()) {
-    place_experts(group, backend, [&](int32_t first, int32_t count, std::byte* staging) {
+    const int64_t bytes = group.shape.bytes();
+    const int32_t step = std::min(group.count, items_in(kStagingBytes, bytes));
+    const Buffer staging = backend.device->allocate(step * bytes);
+    for (int32_t first = 0; first < group.count; first += step) {
+      const int32_t count = std::min(step, group.count - first);
       const uint64_t seed = random_bits(name_seed(group.prefix) + table.shard().rank, first);
-      fill_dummy_experts(group.shape, count, seed, staging, *backend.ops);
-    });
+      fill_dummy_experts(group.shape, count, seed, staging.data(), *backend.ops);
+      backend.ops->pack_experts({group.shape, count, staging.data(), group.data + first * bytes});
+    }
+    point_to_experts(group, *backend.device);
+    backend.device->synchronize();
   }
   backend.device->synchronize();
 }
