@@ -20,7 +20,7 @@ namespace {
 
 using namespace probe;
 
-constexpr int64_t kPartBytes = 16 * kMiB;  // what each thread reads in one timing
+constexpr int64_t kPartBytes = 4 * kMiB;
 constexpr double kMaxCopies = 512;
 constexpr double kSecondsPerRow = 0.4;
 
@@ -56,17 +56,16 @@ void read_part(const std::byte* part) {
 
 // With whichever number of streams to a thread suits this processor's prefetchers best.
 double read_bytes_per_second(const Buffer& memory, int threads) {
-  const auto copies = static_cast<int>(memory.bytes() / kPartBytes / threads);
+  const auto parts = static_cast<int32_t>(memory.bytes() / kPartBytes);
   cpu::ThreadPool pool(threads);
   double seconds = INFINITY;
   for (const auto read : {read_part<1>, read_part<4>, read_part<8>}) {
-    seconds = std::min(seconds, seconds_per_call(copies, kSecondsPerRow / 6, [&](int copy) {
-                         pool.for_each(threads, {.bytes = kPartBytes}, [&](int32_t part) {
-                           read(memory.data() + (copy * threads + part) * kPartBytes);
-                         });
-                       }));
+    const auto read_all = [&](int /*copy*/) {
+      pool.for_each(parts, {.bytes = kPartBytes}, [&](int32_t part) { read(memory.data() + part * kPartBytes); });
+    };
+    seconds = std::min(seconds, seconds_per_call(1, kSecondsPerRow / 6, read_all));
   }
-  return static_cast<double>(threads * kPartBytes) / seconds;
+  return static_cast<double>(memory.bytes()) / seconds;
 }
 
 // A TP8 rank of K3, its whole experts, and a dense model of 135M parameters.
