@@ -35,10 +35,9 @@ def row(
     peer: Peer | None = None,
     target: float | None = None,
     note: str = "",
-    less_is_better: bool = False,
 ) -> None:
     """For a rate, `floor` is its ceiling. Less is better for any time."""
-    falls = less_is_better or unit in TIME_UNITS
+    falls = unit in TIME_UNITS
 
     def lead_over(other: float) -> float:
         return other / value if falls else value / other
