@@ -66,10 +66,12 @@ def start_up(setup: Setup) -> None:
     link_rate = setup.kernel_bench("--ceilings")[0]["upload_bytes_per_second"] / 1e9
     folder = setup.scratch / "start-up"
     write_quick_checkpoint(k3_preset.short_rank_config(START_UP_LAYERS, START_UP_EXPERTS), folder)
+    start = time.perf_counter()
     with serve([setup.moat, "serve", "--device", "cuda", "--max-total-tokens", "4096"], folder) as client:
+        note = f"ready {time.perf_counter() - start:.1f} s after the start"
         loaded = re.search(r"loaded .* of weights in .*, at ([\d.]+) GB/s", client.log())
     assert loaded, "the server's log does not give the rate of loading"
     size = json.loads((folder / "model.safetensors.index.json").read_text())["metadata"]["total_size"]
     shutil.rmtree(folder)
     work = f"Loading {size / 1e9:.1f} GB of weights from the page cache"
-    row(work, float(loaded[1]), "GB/s", floor=link_rate, target=link_rate / 2)
+    row(work, float(loaded[1]), "GB/s", floor=link_rate, target=link_rate / 2, note=note)

@@ -17,8 +17,12 @@ StagedUpload::StagedUpload(Device& device, int64_t most_batch_bytes)
     : device_(device),
       stream_(device.make_copy_stream()),
       device_done_(device.make_event()),
-      threads_(std::min(host_processors(), kMostThreads)) {
-  for (Slot& slot : slots_) slot = {device.allocate_host(most_batch_bytes), stream_->make_event()};
+      thread_count_(std::min(host_processors(), kMostThreads)),
+      threads_(static_cast<int>(thread_count_)) {
+  for (Slot& slot : slots_) {
+    slot.memory = device.allocate_host(most_batch_bytes);
+    slot.copied = stream_->make_event();
+  }
   follow_device();
 }
 
@@ -30,9 +34,13 @@ void StagedUpload::send(std::byte* target, int64_t bytes, std::vector<Fill> fill
   slot.copied->wait();
   slot.target = {target, static_cast<size_t>(bytes)};
   slot.then = std::move(then);
-  for (Fill& fill : fills) {
-    slot.fills.push_back(
-        threads_.post([fill = std::move(fill), batch = slot.memory.data()](int /*thread*/) { fill(batch); }));
+  slot.fills = std::move(fills);
+  slot.next_fill = 0;
+  // A task for each thread and not each fill, since waking a thread takes this one several microseconds.
+  while (slot.fillers.size() < std::min(slot.fills.size(), thread_count_)) {
+    slot.fillers.push_back(threads_.post([&slot](int /*thread*/) {
+      for (size_t i = slot.next_fill++; i < slot.fills.size(); i = slot.next_fill++) slot.fills[i](slot.memory.data());
+    }));
   }
   queue_copy(previous);
 }
@@ -45,7 +53,7 @@ void StagedUpload::finish() {
 
 void StagedUpload::queue_copy(Slot& slot) {
   if (slot.target.empty()) return;
-  finish_all(slot.fills);
+  finish_all(slot.fillers);
   const std::span target = std::exchange(slot.target, {});
   stream_->copy(target.data(), slot.memory.data(), std::ssize(target));
   slot.copied->record();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 
 #include "ops/copy_stream.h"
 #include "store/task_threads.h"
@@ -25,7 +26,9 @@ class StagedUpload {
   struct Slot {
     Buffer memory;
     std::unique_ptr<Event> copied;
-    std::vector<std::future<void>> fills;
+    std::vector<Fill> fills;
+    std::atomic<size_t> next_fill = 0;
+    std::vector<std::future<void>> fillers;
     std::span<std::byte> target;  // empty once its copy is queued
     std::function<void()> then;
   };
@@ -38,6 +41,7 @@ class StagedUpload {
   std::unique_ptr<Event> device_done_;
   std::array<Slot, 3> slots_;
   size_t newest_ = 0;
+  size_t thread_count_;
   TaskThreads threads_;  // last, so that they stop before the buffers go
 };
 
