@@ -249,22 +249,27 @@ HWY_NOINLINE void multiply_mxfp4_tile(Matrix<const DigitChunk> inputs, Mxfp4Matr
     if (inputs.rows < kRows) return multiply_mxfp4_tile<ByteDot, kRows - 1>(inputs, weight, out, shared_lookahead);
   }
   constexpr int32_t kScaleLookaheadBytes = 1024;
+  constexpr int32_t kBlockBytes = kMxfp4Block / 2;
   const int32_t blocks = weight.cols / kMxfp4Block;
   Lookahead lookahead = shared_lookahead;
   PaddedChunk padded;
-  for (int32_t row = 0; row < weight.rows; ++row) {
-    const Mxfp4Matrix one = weight.row_range(row, 1);
+  const uint8_t* codes = weight.codes;
+  const uint8_t* scales = weight.scales;
+  const uint8_t* unfetched_scales = scales;
+  uint32_t blocks_left = weight.rows * blocks;
+  for (int32_t row = 0; row < weight.rows;
+       ++row, codes += blocks * kBlockBytes, scales += blocks, blocks_left -= blocks) {
     // These come too slowly for the processor to see a stream in them.
-    for (int32_t i = 0; i < blocks; i += kLineBytes) __builtin_prefetch(one.scales + i + kScaleLookaheadBytes);
-    const int32_t blocks_left = (weight.rows - row) * blocks;
-    const int32_t safe_chunks = blocks_left / kLanes;
-    if (safe_chunks < inputs.cols) {
-      padded = {};
-      std::memcpy(padded.codes, one.codes + safe_chunks * kChunkCodeBytes, blocks_left % kLanes * kMxfp4Block / 2);
-      std::memcpy(padded.scales, one.scales + safe_chunks * kLanes, blocks_left % kLanes);
+    for (; unfetched_scales < scales + blocks; unfetched_scales += kLineBytes) {
+      __builtin_prefetch(unfetched_scales + kScaleLookaheadBytes);
     }
-    multiply_mxfp4_row<ByteDot, kRows>(inputs, one.codes, one.scales, safe_chunks, padded, out.column_range(row, 1),
-                                       lookahead);
+    const auto safe_chunks = static_cast<int32_t>(blocks_left / kLanes);
+    if (HWY_UNLIKELY(safe_chunks < inputs.cols)) {
+      padded = {};
+      std::memcpy(padded.codes, codes + safe_chunks * kChunkCodeBytes, blocks_left % kLanes * kBlockBytes);
+      std::memcpy(padded.scales, scales + safe_chunks * kLanes, blocks_left % kLanes);
+    }
+    multiply_mxfp4_row<ByteDot, kRows>(inputs, codes, scales, safe_chunks, padded, out.column_range(row, 1), lookahead);
   }
   shared_lookahead = lookahead;
 }
