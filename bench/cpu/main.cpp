@@ -24,6 +24,10 @@ constexpr int64_t kPartBytes = 4 * kMiB;
 constexpr double kMaxCopies = 512;
 constexpr double kSecondsPerRow = 0.4;
 
+double seconds_since(std::chrono::steady_clock::time_point start) {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
 // Goes round the copies, and gives the first decile of the times, which other processes hardly move.
 double seconds_per_call(int copies, double total_seconds, const std::function<void(int copy)>& call) {
   std::vector<double> times;
@@ -31,7 +35,7 @@ double seconds_per_call(int copies, double total_seconds, const std::function<vo
   while (total < total_seconds) {
     const auto start = std::chrono::steady_clock::now();
     call(static_cast<int>(times.size()) % copies);
-    times.push_back(std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+    times.push_back(seconds_since(start));
     total += times.back();
   }
   std::ranges::sort(times);
@@ -54,19 +58,45 @@ void read_part(const std::byte* part) {
   }
 }
 
-// With whichever number of streams to a thread suits this processor's prefetchers best.
-double read_bytes_per_second(const Buffer& memory, int threads) {
-  const auto parts = static_cast<int32_t>(memory.bytes() / kPartBytes);
-  cpu::ThreadPool pool(threads);
-  double seconds = INFINITY;
-  for (const auto read : {read_part<1>, read_part<4>, read_part<8>}) {
-    const auto read_all = [&](int /*copy*/) {
-      pool.for_each(parts, {.bytes = kPartBytes}, [&](int32_t part) { read(memory.data() + part * kPartBytes); });
-    };
-    seconds = std::min(seconds, seconds_per_call(1, kSecondsPerRow / 6, read_all));
+class ReadMeter {
+ public:
+  ReadMeter(Device& device, int threads)
+      : memory_(device.allocate(round_up(uncached_bytes(), kPartBytes))), pool_(threads) {
+    device.fill(memory_.data(), memory_.bytes(), std::byte{1});
   }
-  return static_cast<double>(memory.bytes()) / seconds;
-}
+
+  // With whichever number of streams to a thread suits this processor's prefetchers best.
+  double peak_bytes_per_second() {
+    double least = INFINITY;
+    for (const Read read : {read_part<1>, read_part<4>, read_part<8>}) {
+      const double seconds = seconds_per_call(1, kSecondsPerRow / 6, [&](int /*copy*/) { read_all(read); });
+      if (seconds < least) best_ = read;
+      least = std::min(least, seconds);
+    }
+    return static_cast<double>(memory_.bytes()) / least;
+  }
+
+  // The mean over a second, which is what compares with a model's mean step.
+  double sustained_bytes_per_second() {
+    peak_bytes_per_second();
+    const auto start = std::chrono::steady_clock::now();
+    double bytes = 0;
+    for (; seconds_since(start) < 1; bytes += static_cast<double>(memory_.bytes())) read_all(best_);
+    return bytes / seconds_since(start);
+  }
+
+ private:
+  using Read = void (*)(const std::byte* part);
+
+  void read_all(Read read) {
+    pool_.for_each(static_cast<int32_t>(memory_.bytes() / kPartBytes), {.bytes = kPartBytes},
+                   [&](int32_t part) { read(memory_.data() + part * kPartBytes); });
+  }
+
+  Buffer memory_;
+  cpu::ThreadPool pool_;
+  Read best_ = nullptr;
+};
 
 // A TP8 rank of K3, its whole experts, and a dense model of 135M parameters.
 std::vector<Case> all_rows() {
@@ -98,9 +128,8 @@ std::vector<Case> all_rows() {
 
 void run(int threads, std::string_view filter) {
   Backend backend = make_cpu_backend(threads);
-  const Buffer memory = backend.device->allocate(round_up(uncached_bytes(), kPartBytes * threads));
-  backend.device->fill(memory.data(), memory.bytes(), std::byte{1});
-  fmt::print("{} reads {:.1f} GB/s\n", backend.device->info().name, read_bytes_per_second(memory, threads) / 1e9);
+  ReadMeter meter(*backend.device, threads);
+  fmt::print("{} reads {:.1f} GB/s\n", backend.device->info().name, meter.sustained_bytes_per_second() / 1e9);
   if (filter == "read") return;
   fmt::print("{:>12} {:>8} {:>8} {:>8}  op/shape\n", "time, us", "GB/s", "of read", "GFLOP/s");
   for (const Case& subject : all_rows()) {
@@ -114,7 +143,7 @@ void run(int threads, std::string_view filter) {
     Trial trial(subject, backend, copies);
     const double seconds = seconds_per_call(copies, kSecondsPerRow, [&](int copy) { trial.run(copy); });
     // Measured again for each row, since it drifts on a shared machine.
-    const double read_rate = read_bytes_per_second(memory, threads);
+    const double read_rate = meter.peak_bytes_per_second();
     fmt::print("{:12.1f} {:8.1f} {:7.0f}% {:8.1f}  {}\n", seconds * 1e6, subject.bytes / seconds / 1e9,
                100 * subject.bytes / seconds / read_rate, subject.flops / seconds / 1e9, subject.name);
     std::fflush(stdout);
