@@ -123,7 +123,7 @@ class Lookahead {
 
 // Whole tiles of a band, from `first` on.
 Matrix<const Bf16> read_block(Matrix<const Bf16> band, int32_t first, int32_t cols, Staging& staging) {
-  if (band.rows == kBandRows && cols % kTileColumns == 0) return band.column_range(first, cols);
+  if (band.rows % kTileRows == 0 && cols % kTileColumns == 0) return band.column_range(first, cols);
   const int32_t padded = round_up(cols, kTileColumns);
   for (int32_t row = 0; row < band.rows; ++row) {
     std::fill_n(std::copy_n(&band.at(row, first), cols, staging.values[row]), padded - cols, Bf16{0});
@@ -201,7 +201,7 @@ void add_block(Matrix<const Bf16> block, const std::byte* inputs, int64_t input_
     stream_tile<kInputTile>(inputs, input_stride);
     load_tile<kWeightTile>(&block.at(0, column), weight_stride);
     add_product<0, kWeightTile, kInputTile>();
-    load_tile<kWeightTile + 1>(&block.at(kTileRows, column), weight_stride);
+    load_tile<kWeightTile + 1>(&block.at(block.rows - kTileRows, column), weight_stride);  // half a band goes twice
     add_product<1, kWeightTile + 1, kInputTile>();
     if constexpr (kHasTwo) {
       stream_tile<kInputTile + 1>(inputs + group_bytes, input_stride);
