@@ -115,7 +115,7 @@ def main() -> None:
     print(gpu or "No GPU", flush=True)
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as server:
         setup = Setup(
-            args.build,
+            args.build.resolve(),
             args.model_path or k3_preset.write_k3(Path(scratch) / "k3"),
             args.draft_path or k3_preset.write_draft(Path(scratch) / "draft"),
             args.flags.split(),
