@@ -51,7 +51,8 @@ TierConfig agree(const TierConfig& own, Cluster* cluster) {
     agreed.page_bytes += page_bytes;
     agreed.state_bytes += state_bytes;
   }
-  if (agreed.ram.pages == 0) agreed.disk = {};
+  // A tier with no room for states would take pages alone for a whole prefix.
+  if (agreed.ram.pages == 0 || (agreed.ram.states > 0 && agreed.disk.states == 0)) agreed.disk = {};
   return agreed;
 }
 
@@ -143,19 +144,25 @@ std::unique_ptr<PrefixDisk> PrefixSetup::open_disk(const ItemLayout& pages, cons
   }
 }
 
-int64_t PrefixSetup::disk_bytes(const PrefixDisk& disk, int32_t ranks_on_host) const {
+TierSize PrefixSetup::size_disk(const PrefixDisk& disk, const std::function<TierSize(int64_t)>& sized,
+                                int32_t ranks_on_host) const {
   std::error_code error;
   const uintmax_t available = space(options_.prefix_tiers.folder, error).available;
   const int64_t held = disk.pages().stored_bytes() + disk.states().stored_bytes();
   const int64_t room = held + (error ? 0 : static_cast<int64_t>(available / ranks_on_host));
-  // Others' files shrink the default no further than what it holds, so that a crowded disk costs no entries.
-  const int64_t usual = std::max(static_cast<int64_t>(kFreeDiskShare * static_cast<double>(room)), held);
-  const int64_t wanted = options_.prefix_tiers.disk_bytes.value_or(usual);
+  const std::optional<int64_t>& limit = options_.prefix_tiers.disk_bytes;
+  const int64_t wanted = limit.value_or(static_cast<int64_t>(kFreeDiskShare * static_cast<double>(room)));
   if (wanted > room) {
     log::warning("the disk has room for only {} of --prefix-cache-disk-size {}", format_bytes(room),
                  format_bytes(wanted));
   }
-  return std::min(wanted, room);
+  // Only the flag makes it smaller than it is, so that a crowded disk costs no entries.
+  const auto keeping = [](int32_t count, const DiskItems& items) {
+    return static_cast<int32_t>(std::clamp<int64_t>(items.count(), count, kMostItems));
+  };
+  const TierSize fitting = sized(std::min(wanted, room));
+  const TierSize size{keeping(fitting.pages, disk.pages()), keeping(fitting.states, disk.states())};
+  return limit ? least_of(size, sized(*limit)) : size;
 }
 
 PrefixSetup::Tiers PrefixSetup::finish(const Rank& rank, Cluster* cluster) const {
@@ -177,13 +184,13 @@ PrefixSetup::Tiers PrefixSetup::finish(const Rank& rank, Cluster* cluster) const
                  format_bytes(ram_bytes));
   }
   std::unique_ptr<PrefixDisk> disk = open_disk(pages, states, cluster);
-  Tiers tiers{.config =
-                  agree({.ram = sized(std::min(ram_bytes, free_bytes), 0),
-                         .disk = disk ? sized(disk_bytes(*disk, ranks_on_host), DiskItems::kRecordBytes) : TierSize{},
-                         .stripes = stripe.count,
-                         .page_bytes = pages.mean_bytes(),
-                         .state_bytes = states.mean_bytes()},
-                        cluster)};
+  const auto sized_on_disk = [&](int64_t bytes) { return sized(bytes, DiskItems::kRecordBytes); };
+  const TierConfig own{.ram = sized(std::min(ram_bytes, free_bytes), 0),
+                       .disk = disk ? size_disk(*disk, sized_on_disk, ranks_on_host) : TierSize{},
+                       .stripes = stripe.count,
+                       .page_bytes = pages.mean_bytes(),
+                       .state_bytes = states.mean_bytes()};
+  Tiers tiers{.config = agree(own, cluster)};
   const TierConfig& config = tiers.config;
   const bool leads = cluster == nullptr || cluster->rank() == 0;
   if (config.ram.pages == 0) {

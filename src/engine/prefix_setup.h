@@ -32,7 +32,8 @@ class PrefixSetup {
  private:
   std::optional<Digest> digest_weights() const;
   std::unique_ptr<PrefixDisk> open_disk(const ItemLayout& pages, const ItemLayout& states, Cluster* cluster) const;
-  int64_t disk_bytes(const PrefixDisk& disk, int32_t ranks_on_host) const;
+  TierSize size_disk(const PrefixDisk& disk, const std::function<TierSize(int64_t)>& sized,
+                     int32_t ranks_on_host) const;
 
   const EngineOptions& options_;
   const Deployment& deployment_;

@@ -18,6 +18,10 @@ SchedulerConfig checked(SchedulerConfig config) {
            interval);
   }
   if (!config.prefix_cache) config.tiers.ram = config.tiers.disk = {};
+  for (const TierSize& tier : {config.tiers.ram, config.tiers.disk}) {
+    ensure(tier.pages == 0 || (tier.states > 0) == (config.states > 0), "a tier's {} states do not suit the model",
+           tier.states);
+  }
   SpeculationConfig& speculation = config.speculation;
   if (speculation.source == ProposalSource::kNone) speculation.max_proposals = 0;
   if (speculation.source != ProposalSource::kDraftModel) speculation.block = speculation.max_proposals;

@@ -57,6 +57,8 @@ DiskItems::DiskItems(const std::filesystem::path& folder, const std::string& nam
   index_.write(0, bytes_of(own));
 }
 
+int64_t DiskItems::count() const { return (index_.bytes() - kHeaderBytes) / kRecordBytes; }
+
 void DiskItems::cut_to(int32_t count) const {
   index_.cut_to(record_offset(count));
   data_.cut_to(layout_.offset(count));

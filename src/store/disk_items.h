@@ -38,6 +38,8 @@ class DiskItems {
   DiskItems(const std::filesystem::path& folder, const std::string& name, const Digest& identity, ItemLayout layout);
 
   int64_t stored_bytes() const { return data_.bytes() + index_.bytes(); }
+  // Of ids, up to the last that was written.
+  int64_t count() const;
   // Forgets the items from this one on.
   void cut_to(int32_t count) const;
   // Those whose record is sound. Their bytes are not checked.

@@ -133,3 +133,21 @@ def test_every_flag_is_documented():
     flags = set(re.findall(r"--[a-z0-9-]+", moat("plan", "--help").stdout)) - {"--help"}
     assert flags
     assert {flag for flag in flags if flag not in pages} == set()
+
+
+def test_a_trace_shows_what_each_tier_adds(tmp_path):
+    """One prompt returns three times, after more and more others."""
+    shape = {"input_length": 4096, "output_length": 2}
+    requests = [
+        shape | {"timestamp": 5000 * place, "hash_ids": list(range(8 * prompt, 8 * prompt + 8))}
+        for place, prompt in enumerate([0, 0, 1, 0, 2, 3, 4, 5, 6, 7, 0])
+    ]
+    (tmp_path / "trace").write_text("\n".join(map(json.dumps, requests)))
+    sizes = "--max-total-tokens", "4160", "--prefix-cache-ram-size", "512MiB", "--prefix-cache-disk-size", "8GiB"
+    done = moat("plan", *B300, *sizes, "--mooncake", tmp_path / "trace")
+    once = f"{100 * 4032 / (11 * 4096):.1f}%"
+    assert re.findall(r"([\d.]+%) +([\d.]+%) +([\d.]+%) +[\d.]+ s", done.stdout) == [
+        (once, "0.0%", "0.0%"),
+        (once, once, "0.0%"),
+        (once, once, once),
+    ], done.stdout + done.stderr

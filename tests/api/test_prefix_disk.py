@@ -173,6 +173,14 @@ def test_a_full_disk_costs_a_log_line_until_there_is_room(folder, model):
         assert [cached_tokens(server, model, prompt) for prompt in (PROMPT, *prompts)] == [CACHED, 0, 0, CACHED]
 
 
+def test_a_smaller_size_cuts_the_files_and_one_too_small_for_a_prefix_is_not_used(folder, model):
+    with serving_from(folder, model, "--prefix-cache-disk-size", "100KB") as server:
+        assert "does without the disk" in server.log()
+    with serving_from(folder, model, "--prefix-cache-disk-size", "250KB") as server:
+        assert sum(file.stat().st_size for file in folder.glob("rank-0/*")) < 250_000
+        assert cached_tokens(server, model) == 0
+
+
 def test_a_kill_during_writes_leaves_nothing_wrong_and_the_size_is_kept(model, tmp_path):
     limit, prompts = 2_000_000, [numerics.excerpt(20 + i, 200) for i in range(12)]
     flags = "--prefix-cache-disk-size", f"{limit}B", "--max-total-tokens", 1024, "--context-length", 1000
@@ -198,6 +206,18 @@ def test_a_kill_during_writes_leaves_nothing_wrong_and_the_size_is_kept(model, t
         replies = numerics.generate_together(server, prompts, 8)
         numerics.compare(model, [scored for scored, _ in replies])
         assert server.metric("moat:prefix_tier_hits_total", tier="disk") > 0
+
+
+@pytest.mark.parametrize(
+    ("flags", "size"),
+    [
+        (("--enable-hierarchical-cache", "--hicache-ratio", 9, "--hicache-size", 0.05), 50e6),
+        (("--kv-offloading-backend", "native", "--kv-offloading-size", 0.125, "--tp-size", 2), 2**27),
+    ],
+)
+def test_other_engines_sizes_keep_their_units(flags, size):
+    with serving("--device", "cpu", "--threads", 1, *flags) as server:
+        assert server.metric("moat:prefix_tier_capacity_bytes", tier="ram") == pytest.approx(size, rel=0.005)
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from harness import BINARY, DRAFT, NANO, PATIENCE, SMALL, Client, moat, numerics
 from ranks import CPU, MPIRUN, QUESTION, answer, cpu_seconds, mid_stream, processes, wait_for_end
 
 import dense
+import tiers
 
 
 def test_a_launch_line_for_another_engine_serves_on_the_default_port(tmp_path):
@@ -47,6 +48,13 @@ def test_a_launch_line_for_another_engine_serves_on_the_default_port(tmp_path):
 def test_ranks_agree_with_the_reference(flags, check):
     with serving(*CPU, *flags) as server:
         assert getattr(numerics, check)(server, NANO)
+
+
+def test_ranks_restore_prefixes_from_ram_and_from_disk(tmp_path):
+    conversations = tiers.Conversations(lambda _, scored: numerics.compare(NANO, scored))
+    for check in conversations.from_ram, conversations.from_disk:
+        with serving(*CPU, "--tp-size", 2, "--dcp-size", 2, *tiers.flags(tmp_path)) as server:
+            assert check(server)
 
 
 def test_ranks_of_a_dense_model_agree_with_transformers(tmp_path):
