@@ -32,6 +32,7 @@ class PrefixCache {
     ~Prefix();
 
     explicit operator bool() const { return tip_ != nullptr; }
+    bool operator==(const Prefix& other) const { return tip_ == other.tip_; }
     int32_t page_count() const { return page_count_; }
     int32_t token_count() const { return page_count() * kPageTokens; }
     std::vector<int32_t> pages() const;

@@ -146,6 +146,8 @@ void Engine::save_before_stopping() {
 
 void Engine::step() {
   is_idle_ = false;
+  const auto now = std::chrono::steady_clock::now();
+  scheduler_.pass_time(std::chrono::duration<double>(now - std::exchange(told_time_, now)).count());
   while (settle_masks() && in_flight_.size() < most_in_flight_) {
     const std::optional<StepPlan> plan = scheduler_.next_plan();
     start_transfers();

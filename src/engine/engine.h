@@ -69,6 +69,7 @@ class Engine final : public Generator {
   size_t most_in_flight_;
   std::function<void(EngineStats&)> add_stats_;
   std::vector<PlanSummary> in_flight_;
+  std::chrono::steady_clock::time_point told_time_ = std::chrono::steady_clock::now();  // to the scheduler
   bool owes_masks_ = false;
   bool is_idle_ = false;  // the last turn found nothing to run
   std::vector<std::function<void(int64_t)>> unsettled_flushes_;

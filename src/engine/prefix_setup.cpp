@@ -18,6 +18,8 @@ constexpr int64_t kMostItems = 1 << 21;  // the books take about 500 bytes for e
 constexpr int64_t kRamRatio = 4;
 constexpr int64_t kLeastUsualRamBytes = 2 * kGiB;
 constexpr double kFreeRamShare = 0.25;
+// Whatever the flags say. The tier fills long after the start, when the system would kill the server for it.
+constexpr double kMostRamShare = 0.8;
 constexpr double kFreeDiskShare = 0.5;
 
 // Every rank's value, in their order.
@@ -179,13 +181,14 @@ PrefixSetup::Tiers PrefixSetup::finish(const Rank& rank, Cluster* cluster) const
   const int32_t ranks_on_host = cluster != nullptr ? cluster->ranks_on_host() : 1;
   const int64_t free_bytes = host_memory().free_bytes / ranks_on_host;
   const int64_t ram_bytes = prefix_ram_bytes(options_, arenas.pages.bytes() + arenas.states.bytes(), free_bytes);
-  if (ram_bytes > free_bytes) {
-    log::warning("the prefix cache gets {} of RAM instead of {}: no more is free", format_bytes(free_bytes),
-                 format_bytes(ram_bytes));
+  const auto most_bytes = static_cast<int64_t>(kMostRamShare * static_cast<double>(free_bytes));
+  if (ram_bytes > most_bytes) {
+    log::warning("the prefix cache gets {} of RAM instead of {}, as only {} is free", format_bytes(most_bytes),
+                 format_bytes(ram_bytes), format_bytes(free_bytes));
   }
   std::unique_ptr<PrefixDisk> disk = open_disk(pages, states, cluster);
   const auto sized_on_disk = [&](int64_t bytes) { return sized(bytes, DiskItems::kRecordBytes); };
-  const TierConfig own{.ram = sized(std::min(ram_bytes, free_bytes), 0),
+  const TierConfig own{.ram = sized(std::min(ram_bytes, most_bytes), 0),
                        .disk = disk ? size_disk(*disk, sized_on_disk, ranks_on_host) : TierSize{},
                        .stripes = stripe.count,
                        .page_bytes = pages.mean_bytes(),

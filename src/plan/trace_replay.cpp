@@ -56,12 +56,14 @@ class Replayer {
 
   Replay run(const Trace& trace) {
     double waited_seconds = 0;
+    double told_time = 0;
     std::vector<bool> has_begun(trace.size());
     for (size_t next = 0; next < trace.size() || scheduler_.has_work();) {
       for (; next < trace.size() && trace[next].arrival_seconds <= now_; ++next) add(next, trace[next].turns.front());
       for (; !transfers_.empty() && transfers_.begin()->first <= now_; transfers_.erase(transfers_.begin())) {
         scheduler_.complete(transfers_.begin()->second);
       }
+      scheduler_.pass_time(now_ - std::exchange(told_time, now_));
       const std::optional<StepPlan> plan = scheduler_.next_plan();
       start_transfers();
       if (!plan) {

@@ -13,6 +13,8 @@ constexpr int32_t kMinSharedTokens = 4 * kPageTokens;
 constexpr int32_t kMaxLeaders = 3;
 // The disk takes two, and what was restored may prove corrupt, or be evicted before the job can start.
 constexpr int32_t kMaxRestores = 8;
+// A job waits for the disk this much longer than it would take to compute what it is to gain.
+constexpr double kDiskPatienceSeconds = 5;
 
 // In whole pages, or 0 if they part before `least`. The end is compared first, as most prompts start alike.
 int32_t shared_tokens(std::span<const TokenId> a, std::span<const TokenId> b, size_t least) {
@@ -51,11 +53,16 @@ void Admission::admit(Runs& running, SchedulerStats& stats) {
     Waiter& waiter = entry->second;
     Job& job = *waiter.job;
     const int32_t pages = pages_with_headroom(job);
+    if (waiter.is_restoring() && now_ > waiter.disk_deadline.value_or(now_)) {
+      waiter.restore.reset();
+      waiter.lowest_tier = Tier::kRam;
+      ++stats.tiers[static_cast<size_t>(Tier::kDisk)].failures;
+    }
     std::optional<PrefixCache::Hit> hit;
     if (!waiter.is_following() && !waiter.is_restoring() && pages <= overtaking_pages.value_or(pages)) {
       hit = look_up(waiter, running, cache_.available_pages() - promised_pages);
     }
-    if (waiter.is_restoring()) {
+    if (waiter.is_restoring() && !waiter.disk_deadline) {
       promised_pages += waiter.claimed_pages;
       if (overtaking_pages) *overtaking_pages -= pages;
       if (!has_slot_and_state(++claimed_slots)) return;
@@ -63,7 +70,7 @@ void Admission::admit(Runs& running, SchedulerStats& stats) {
       continue;
     }
     if (!hit) {
-      if (!overtaking_pages && !waiter.is_following()) {
+      if (!overtaking_pages && !waiter.is_following() && !waiter.is_restoring()) {
         overtaking_pages = pages_for_overtakers(job, running);
       }
       ++passed_over;
@@ -136,14 +143,22 @@ std::optional<PrefixCache::Hit> Admission::look_up(Waiter& waiter, const Runs& r
 
 bool Admission::start_restore(Waiter& waiter, PrefixCache::Hit& hit) {
   const Job& job = *waiter.job;
-  const auto restore = tiers_.restore(job.request.cache_salt, job.reusable_tokens(), hit);
+  const auto restore = tiers_.restore(job.request.cache_salt, job.reusable_tokens(), waiter.lowest_tier, hit);
   if (!restore) return false;
   waiter.restore = restore->transfer;
-  waiter.claimed_pages =
-      std::min(std::exchange(waiter.pages_needed, 0), pages_with_headroom(job) - restore->device_pages);
+  waiter.pages_needed = 0;
   ++waiter.restores;
-  int32_t& nearer_tokens = restore->from == Tier::kDisk ? waiter.ram_tokens : waiter.device_tokens;
-  nearer_tokens = std::min(nearer_tokens, restore->nearer_tokens);
+  if (restore->from == Tier::kDisk) {
+    const double rows = restore->tokens - restore->nearer_tokens;
+    const double row_seconds =
+        config_.cost.row_seconds + config_.cost.prefill_pair_seconds * (restore->tokens - rows / 2);
+    waiter.disk_deadline = now_ + kDiskPatienceSeconds + rows * row_seconds;
+    waiter.ram_tokens = std::min(waiter.ram_tokens, restore->nearer_tokens);
+  } else {
+    waiter.disk_deadline.reset();
+    waiter.claimed_pages = pages_with_headroom(job) - restore->tokens / kPageTokens;
+    waiter.device_tokens = std::min(waiter.device_tokens, restore->nearer_tokens);
+  }
   return true;
 }
 

@@ -28,6 +28,8 @@ class Admission {
   bool erase(int64_t arrival) { return queue_.erase(arrival) > 0; }
   int64_t size() const { return static_cast<int64_t>(queue_.size()); }
 
+  void pass_time(double seconds) { now_ += seconds; }
+
   // Starts all that may start now.
   void admit(Runs& running, SchedulerStats& stats);
 
@@ -40,9 +42,12 @@ class Admission {
     std::weak_ptr<Run> leader;
     int32_t awaited_tokens = 0;
     int32_t leaders_followed = 0;
-    // While its prefix comes up from a lower tier, it keeps its claim on a slot and on this many more pages.
+    // While its prefix comes from RAM, it keeps its claim on a slot and on this many more pages. The disk may be slow,
+    // so a wait for that claims nothing, and has an end.
     std::weak_ptr<const void> restore;
     int32_t claimed_pages = 0;
+    std::optional<double> disk_deadline;
+    Tier lowest_tier = Tier::kDisk;
     int32_t restores = 0;
     // How much of its prefix needed no tier below the device, and none below RAM.
     int32_t device_tokens = std::numeric_limits<int32_t>::max();
@@ -67,6 +72,7 @@ class Admission {
   PrefixTiers& tiers_;
   Pool& slots_;
   std::map<int64_t, Waiter> queue_;  // by arrival
+  double now_ = 0;
 };
 
 }  // namespace moat

@@ -12,6 +12,9 @@ namespace {
 // Writes in flight hold their RAM, whereas those that wait give it up when it is needed.
 constexpr int64_t kMostWritesInFlight = 8;
 constexpr size_t kMostUnwritten = 4096;
+// A long prefix is not read for the sake of a little more than the device has.
+constexpr int32_t kCheapReadPages = 64;
+constexpr int32_t kMostReadsForEachPageGained = 8;
 
 Tier source_of(Route route) {
   return route == Route::kDeviceToRam ? Tier::kDevice : route == Route::kDiskToRam ? Tier::kDisk : Tier::kRam;
@@ -75,19 +78,19 @@ void PrefixTiers::save(const std::string& salt, std::span<const TokenId> tokens)
   if (config_.ram.pages == 0 || is_flushing_) return;
   PrefixCache::Hit hit = device_.find(salt, tokens);
   if (hit.prefix.page_count() == 0) return;
-  unsaved_.push_back({salt, std::move(hit)});
+  enqueue({salt, std::move(hit)}, unsaved_);
   launch_saves();
 }
 
 std::optional<PrefixTiers::Restore> PrefixTiers::restore(const std::string& salt, std::span<const TokenId> tokens,
-                                                         PrefixCache::Hit& hit) {
+                                                         Tier lowest, PrefixCache::Hit& hit) {
   if (config_.ram.pages == 0 || is_flushing_) return std::nullopt;
   PrefixCache::Hit in_ram = ram_.find(salt, tokens);
   PrefixCache::Hit on_disk = disk_.find(salt, tokens);
   hit.fork_tokens = std::max({hit.fork_tokens, in_ram.fork_tokens, on_disk.fork_tokens});
   const int32_t device_tokens = hit.prefix.token_count();
   const int32_t nearer_tokens = std::max(device_tokens, in_ram.prefix.token_count());
-  if (on_disk.prefix.token_count() > nearer_tokens) {
+  if (lowest == Tier::kDisk && on_disk.prefix.token_count() > nearer_tokens) {
     if (auto restore = bring_up(Route::kDiskToRam, {salt, std::move(on_disk)}, nearer_tokens)) return restore;
   }
   if (nearer_tokens == device_tokens) return std::nullopt;
@@ -95,22 +98,25 @@ std::optional<PrefixTiers::Restore> PrefixTiers::restore(const std::string& salt
 }
 
 std::optional<PrefixTiers::Restore> PrefixTiers::bring_up(Route route, Source source, int32_t nearer_tokens) {
-  const int32_t device_pages = route == Route::kRamToDevice ? source.hit.prefix.page_count() : 0;
+  const int32_t tokens = source.hit.prefix.token_count();
   Move move = prepare(route, std::move(source));
+  const int32_t gained_pages = (tokens - nearer_tokens) / kPageTokens;
+  if (move.parts() > std::max(kCheapReadPages, kMostReadsForEachPageGained * gained_pages)) return std::nullopt;
   std::shared_ptr<Move> awaited = twin_of(move);
   if (!awaited && take_room(move)) awaited = launch(std::move(move));
   if (!awaited) return std::nullopt;
-  return Restore{awaited, source_of(route), nearer_tokens, device_pages};
+  return Restore{awaited, source_of(route), nearer_tokens, tokens};
 }
 
 bool PrefixTiers::try_flush() {
   unsaved_.clear();
   unwritten_.clear();
+  if (!is_busy() && config_.disk.pages > 0 && !std::exchange(has_ordered_erasing_, true)) launch({});
   is_flushing_ = is_busy();
   if (is_flushing_) return false;
   ram_.flush();
   disk_.flush();
-  if (config_.disk.pages > 0) launch({});
+  has_ordered_erasing_ = false;
   return true;
 }
 
@@ -142,22 +148,37 @@ void PrefixTiers::publish(Move& move, int32_t parts) {
   }
 }
 
+void PrefixTiers::enqueue(Source source, std::deque<Source>& queue) {
+  const auto same = std::ranges::find_if(queue, [&](const Source& old) { return old.hit.prefix == source.hit.prefix; });
+  if (same != queue.end()) {
+    source.twin = same->twin;
+    queue.erase(same);
+  }
+  queue.push_back(std::move(source));
+}
+
 void PrefixTiers::offer_to_disk(const std::string& salt, std::span<const TokenId> tokens) {
   if (config_.disk.pages == 0 || is_flushing_) return;
-  if (unwritten_.size() == kMostUnwritten) unwritten_.pop_front();
-  unwritten_.push_back({salt, ram_.find(salt, tokens)});
+  if (unwritten_.size() >= kMostUnwritten) unwritten_.pop_front();
+  enqueue({salt, ram_.find(salt, tokens)}, unwritten_);
+}
+
+std::optional<PrefixTiers::Source> PrefixTiers::send_down(Route route, Source source) {
+  if (!source.twin.expired()) return source;
+  Move move = prepare(route, std::move(source));
+  if (move.parts() == 0) {
+    if (route == Route::kDeviceToRam) offer_to_disk(move.source.salt, move.tokens);
+    return std::nullopt;
+  }
+  move.source.twin = twin_of(move);
+  if (!move.source.twin.expired()) return std::move(move.source);
+  if (take_room(move)) launch(std::move(move));
+  return std::nullopt;
 }
 
 void PrefixTiers::launch_saves() {
   for (Source& source : std::exchange(unsaved_, {})) {
-    Move move = prepare(Route::kDeviceToRam, std::move(source));
-    if (move.parts() == 0) {
-      offer_to_disk(move.source.salt, move.tokens);
-    } else if (twin_of(move)) {
-      unsaved_.push_back(std::move(move.source));
-    } else if (take_room(move)) {
-      launch(std::move(move));
-    }
+    if (auto waiting = send_down(Route::kDeviceToRam, std::move(source))) unsaved_.push_back(std::move(*waiting));
   }
   launch_writes();
 }
@@ -165,15 +186,9 @@ void PrefixTiers::launch_saves() {
 // Newest first: if the disk cannot keep up, or the server stops, those are the ones to have.
 void PrefixTiers::launch_writes() {
   std::deque<Source> deferred;
-  while (!unwritten_.empty() && count_in_flight(Route::kRamToDisk) < kMostWritesInFlight) {
-    Move move = prepare(Route::kRamToDisk, std::move(unwritten_.back()));
-    unwritten_.pop_back();
-    if (move.parts() == 0) continue;
-    if (twin_of(move)) {
-      deferred.push_front(std::move(move.source));
-    } else if (take_room(move)) {
-      launch(std::move(move));
-    }
+  for (; !unwritten_.empty() && count_in_flight(Route::kRamToDisk) < kMostWritesInFlight; unwritten_.pop_back()) {
+    if (auto waiting = send_down(Route::kRamToDisk, std::move(unwritten_.back())))
+      deferred.push_front(std::move(*waiting));
   }
   std::ranges::move(deferred, std::back_inserter(unwritten_));
 }
@@ -249,7 +264,7 @@ void PrefixTiers::add_stats(SchedulerStats& stats) const {
     tier.used_bytes = tier.capacity_bytes - bytes_of(pages.free_count(), states.free_count());
     tier.read_bytes = totals_[i].read_bytes;
     tier.written_bytes = totals_[i].written_bytes;
-    tier.failures = totals_[i].failures;
+    tier.failures += totals_[i].failures;
   }
 }
 

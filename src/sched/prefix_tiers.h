@@ -21,7 +21,7 @@ class PrefixTiers {
     std::weak_ptr<const void> transfer;
     Tier from = Tier::kRam;
     int32_t nearer_tokens = 0;  // what the tiers above had already
-    int32_t device_pages = 0;   // that the transfer holds
+    int32_t tokens = 0;
   };
 
   PrefixTiers(const TierConfig& config, PrefixCache& device);
@@ -33,8 +33,10 @@ class PrefixTiers {
   void save(const std::string& salt, std::span<const TokenId> tokens);
   // Absent unless a lower tier has more than the device's `hit` and there is room to bring it up. It also notes in
   // `hit` where the tokens part from prefixes that only lower tiers remember.
-  std::optional<Restore> restore(const std::string& salt, std::span<const TokenId> tokens, PrefixCache::Hit& hit);
-  // Empties RAM and the disk. False while transfers are in flight; then it starts no more until it has succeeded.
+  std::optional<Restore> restore(const std::string& salt, std::span<const TokenId> tokens, Tier lowest,
+                                 PrefixCache::Hit& hit);
+  // Empties RAM and the disk. False until the transfers in flight and then the erasing have ended, and meanwhile
+  // it starts no others.
   bool try_flush();
 
   std::vector<Transfer> take_transfers() { return std::exchange(unsent_, {}); }
@@ -45,10 +47,13 @@ class PrefixTiers {
   void add_stats(SchedulerStats& stats) const;
 
  private:
+  struct Move;
+
   // A whole prefix in one tier, held there.
   struct Source {
     std::string salt;
     PrefixCache::Hit hit;
+    std::weak_ptr<Move> twin;  // it is not looked at again until that has ended
   };
 
   struct Move {
@@ -74,6 +79,9 @@ class PrefixTiers {
   bool take_room(Move& move);
   std::shared_ptr<Move> launch(Move move);
   std::optional<Restore> bring_up(Route route, Source source, int32_t nearer_tokens);
+  static void enqueue(Source source, std::deque<Source>& queue);
+  // Returns the source if it must wait for a twin.
+  std::optional<Source> send_down(Route route, Source source);
   void offer_to_disk(const std::string& salt, std::span<const TokenId> tokens);
   void launch_saves();
   void launch_writes();
@@ -89,6 +97,7 @@ class PrefixTiers {
   std::vector<Transfer> unsent_;
   int64_t next_id_ = 0;
   bool is_flushing_ = false;
+  bool has_ordered_erasing_ = false;
   std::array<TierStats, kTiers> totals_ = {};
 };
 

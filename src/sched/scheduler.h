@@ -39,6 +39,8 @@ class Scheduler {
   std::vector<Transfer> take_transfers() { return tiers_.take_transfers(); }
   void complete(const TransferResult& result) { tiers_.complete(result); }
   bool has_transfers() const { return tiers_.is_busy(); }
+  // So that no request waits for a slow disk without end.
+  void pass_time(double seconds) { admission_.pass_time(seconds); }
 
   // Whether a request is unfinished or a plan is in flight.
   bool has_work() const;

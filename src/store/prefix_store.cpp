@@ -63,7 +63,8 @@ void PrefixStore::serve(std::deque<Transfer>& queue, CopyStream* stream, const s
       lock.unlock();
       const int32_t parts = stream != nullptr                     ? copy(transfer, *stream)
                             : transfer.route == Route::kDiskToRam ? read(transfer, stop)
-                                                                  : write(transfer, stop);
+                            : transfer.route == Route::kRamToDisk ? write(transfer, stop)
+                                                                  : erase();
       lock.lock();
       results_.push_back({transfer.id, parts});
     }
@@ -112,11 +113,6 @@ int32_t PrefixStore::read(const Transfer& transfer, const std::stop_token& stop)
 int32_t PrefixStore::write(const Transfer& transfer, const std::stop_token& stop) {
   int32_t done = 0;
   try {
-    if (transfer.route == Route::kEraseDisk) {
-      disk_->pages().cut_to(0);
-      disk_->states().cut_to(0);
-      return 0;
-    }
     const std::vector<PageLabel> labels = label_parts(transfer);
     for (; done < transfer.parts() && !stop.stop_requested(); ++done) {
       const auto [is_state, source, target] = part_of(transfer, done);
@@ -127,11 +123,24 @@ int32_t PrefixStore::write(const Transfer& transfer, const std::stop_token& stop
     disk_->states().sync();
     has_failed_to_write_ = false;
   } catch (const InputError& error) {
+    if (done == transfer.parts()) done = 0;  // the sync failed, so any of them may be lost
     if (!std::exchange(has_failed_to_write_, true)) {
       log::warning("the prefix cache cannot save to disk, and will keep trying: {}", error.what());
     }
   }
   return done;
+}
+
+int32_t PrefixStore::erase() {
+  try {
+    for (const DiskItems* items : {&disk_->pages(), &disk_->states()}) {
+      items->cut_to(0);
+      items->sync();
+    }
+  } catch (const InputError& error) {
+    log::warning("the flushed prefixes are still on disk, so delete them before the next start: {}", error.what());
+  }
+  return 0;
 }
 
 }  // namespace moat

@@ -29,6 +29,7 @@ class PrefixStore {
   int32_t copy(const Transfer& transfer, CopyStream& stream);
   int32_t read(const Transfer& transfer, const std::stop_token& stop);
   int32_t write(const Transfer& transfer, const std::stop_token& stop);
+  int32_t erase();
 
   RamItems pages_;
   RamItems states_;

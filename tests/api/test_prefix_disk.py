@@ -70,7 +70,7 @@ def test_a_prefix_outlives_a_restart_for_its_own_salt_until_a_flush(folder, mode
     with serving_from(folder, model) as server:
         assert cached_tokens(server, model, cache_salt="a secret salt") == CACHED
         assert ask(server, "POST", "/flush_cache")[0] == 200
-    assert [file.stat().st_size for file in folder.glob("*/*.data")] == [0, 0]
+        assert [file.stat().st_size for file in folder.glob("*/*.data")] == [0, 0]
 
 
 def test_everything_is_private(original):

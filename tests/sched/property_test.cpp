@@ -43,6 +43,7 @@ class Scenario {
       if (one_in(50)) rig.executor.behaviour.survival = random_survival();
       if (one_in(3) || !rig.submit()) rig.complete();
       if (one_in(events_between_transfers)) rig.finish_transfer();
+      rig.scheduler.pass_time(0.05);
     }
     rig.drain();
     return rig.scheduler.stats();

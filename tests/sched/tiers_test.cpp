@@ -116,6 +116,27 @@ TEST(Tiers, ASlowDiskCostsNoRoomInRam) {
   rig.drain();
 }
 
+TEST(Tiers, AReadThatHangsHoldsNoSlotAndIsGivenUp) {
+  SchedulerConfig config = tiered_config();
+  config.slots = 1;
+  Rig rig(config);
+  rig.serve(prompt(1));
+  serve_others(rig, 4);
+  rig.holds_route = Route::kDiskToRam;
+  const int stuck = rig.add(prompt(1));
+  const int later = rig.add(prompt(2));
+  for (int turn = 0; turn < 20; ++turn) rig.step();
+  EXPECT_TRUE(rig.clients[later].transcript.finish);
+  EXPECT_EQ(rig.clients[stuck].cached_tokens, kNone);
+
+  rig.scheduler.pass_time(6);
+  for (int turn = 0; turn < 20; ++turn) rig.step();
+  EXPECT_TRUE(rig.clients[stuck].transcript.finish);
+  EXPECT_EQ(of(rig.scheduler.stats(), Tier::kDisk).failures, 1);
+  rig.holds_route.reset();
+  rig.drain();
+}
+
 TEST(Tiers, SaltsStayApart) {
   Rig rig(tiered_config());
   Request salted = prompt(1);
@@ -142,6 +163,8 @@ TEST(Tiers, AFlushWaitsForTransfersAndEmptiesEveryTier) {
   while (!rig.clients[client].transcript.finish) rig.step();
   EXPECT_EQ(rig.scheduler.flush_cache(), std::nullopt);
   rig.holds_transfers = false;
+  rig.drain();
+  EXPECT_EQ(rig.scheduler.flush_cache(), std::nullopt);  // until the disk is erased
   rig.drain();
   EXPECT_EQ(rig.scheduler.flush_cache(), 10);
   for (const TierStats& tier : rig.scheduler.stats().tiers) EXPECT_EQ(tier.used_bytes, 0);
