@@ -150,7 +150,10 @@ void add_other_kernels(const KimiConfig& model, int32_t ranks, CacheType cache_t
   }
   const int32_t shared_outputs = 2 * model.moe.shared_inner / ranks;
   cases.push_back(linears_case({{100, model.hidden, model.moe.experts, true}, {100, model.hidden, shared_outputs}}));
-  for (const int32_t rows : {6, 24, 56}) cases.push_back(experts_case(experts_shape(model, ranks, rows, 2, 2)));
+  // The experts' kernel goes by the rows that an expert has, unless all the pairs are very few.
+  for (const auto& [rows, experts] : {std::pair(6, 2), {35, 48}, {35, 16}, {48, 16}, {80, 16}, {56, 4}}) {
+    cases.push_back(experts_case(experts_shape(model, ranks, rows, experts, 4)));
+  }
   for (const int32_t rows : kSteppingRows) {
     const BatchShape batch = uniform_batch(2, kCutContext, rows);
     cases.push_back(mla_attend_case(batch, model.mla.heads / ranks, cache_type));

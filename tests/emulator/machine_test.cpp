@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "backend/gpu/cuda/ptx.h"
+#include "backend/gpu/cuda/mbarrier.h"
 #include "base/error.h"
 #include "emulator/machine/backend.h"
 
@@ -88,6 +88,16 @@ TEST(Emulator, ReportsDivergence) {
   expect_failure("different warp instructions", [](float* /*out*/) {
     if (lane_index() == 0) sync_warp();
     ballot(true);
+  });
+}
+
+TEST(Emulator, ReportsABarrierInMemoryThatLacksAnArrival) {
+  expect_failure("warps wait for one another", [](float* /*out*/) {
+    Mbarrier& barrier = *dynamic_shared<Mbarrier>();
+    if (threadIdx.x == 0) barrier.init(kThreads + 1);
+    __syncthreads();
+    barrier.arrive();
+    barrier.wait(0);
   });
 }
 

@@ -12,8 +12,11 @@ const bool kPortable = register_op_suite({"portable", Scale::kTiny, emulator::ma
 const bool kMma = register_op_suite({"mma", Scale::kTiny, [] { return emulator::make_backend<gpu::CudaOps>(false); }});
 
 TEST(Candidates, AllForExpertsAreRight) {
-  expect_every_candidate_right(experts_cases(Scale::kTiny),
-                               [](auto table) { return emulator::make_backend<gpu::CudaOps>(false, table); });
+  // A Blackwell, which has all the kernels outside sm90/.
+  constexpr gpu::Gpu kGpu{.sm_count = 2, .compute_capability = 100, .max_shared_bytes = 227 * kKiB};
+  expect_every_candidate_right(experts_cases(Scale::kTiny), [&](auto table) {
+    return Backend{emulator::make_device(), std::make_unique<gpu::CudaOps>(kGpu, false, table)};
+  });
 }
 
 }  // namespace

@@ -31,6 +31,7 @@ std::vector<Case> experts_cases(Scale scale) {
         experts_case({4, 20, 1, {kMxfp4, 288, 96}}),
         experts_case({.rows = 36, .experts = 4, .chosen = 2, .expert = {kMxfp4, 160, 32}, .skewed = true}),
         experts_case({.rows = 70, .experts = 3, .chosen = 2, .expert = {kMxfp4, 64, 64}, .skewed = true}),
+        experts_case({.rows = 11, .experts = 3, .chosen = 2, .expert = {kMxfp4, 832, 192}, .padding_rows = 1}),
         experts_case({2, 4, 2, {kBf16, 96, 32}, kSilu}),
         experts_case(
             {.rows = 21, .experts = 5, .chosen = 2, .expert = {kBf16, 64, 64}, .skewed = true, .padding_rows = 1}),
@@ -49,6 +50,7 @@ std::vector<Case> experts_cases(Scale scale) {
         experts_case({.rows = 9, .experts = kMaxExperts, .chosen = kMaxChosenExperts, .expert = {kMxfp4, 64, 64}}),
         experts_case({.rows = 400, .experts = 12, .chosen = 3, .expert = {kMxfp4, 320, 192}, .skewed = true}),
         experts_case({.rows = 560, .experts = 8, .chosen = 2, .expert = {kMxfp4, 128, 64}, .padding_rows = 30}),
+        experts_case({.rows = 230, .experts = 24, .chosen = 3, .expert = {kMxfp4, 640, 384}, .skewed = true}),
         experts_case({3, 6, 2, {kBf16, 2304, 128}, kSilu}),
         experts_case({.rows = 150, .experts = 9, .chosen = 2, .expert = {kBf16, 256, 96}, .skewed = true}),
     };

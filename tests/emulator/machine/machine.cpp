@@ -14,10 +14,11 @@ namespace {
 
 constexpr int kMaxThreads = 1024;
 constexpr int kMaxGridRows = 65535;
+constexpr int kMaxIdleRounds = 1000;
 // The odd part spreads the stacks over the cache's sets.
 constexpr size_t kStackBytes = 64 * kKiB + 320;
 
-enum class State { kReady, kAtWarpInstruction, kAtBarrier, kExited };
+enum class State { kReady, kPaused, kAtWarpInstruction, kAtBarrier, kExited };
 
 struct Copy {
   void* target = nullptr;
@@ -55,6 +56,7 @@ struct Launch {
   void* scheduler = nullptr;
   BarrierVotes votes;
   bool has_waited = false;
+  int idle_rounds = 0;  // of all warps, since the last warp instruction
   const char* failure = nullptr;
 };
 
@@ -82,16 +84,18 @@ void resume(Thread& thread) {
   if (running->failure != nullptr) throw_failure(running->failure);
 }
 
-// Until each lane has exited or reached a barrier.
-void run_warp(std::span<Thread> lanes, bool backwards) {
+// Until each lane has exited or reached a barrier, or one has paused. Returns whether one has.
+bool run_warp(std::span<Thread> lanes, bool backwards) {
   std::array<void*, 64> operands{};
   for (;;) {
     WarpInstruction instruction = nullptr;
     bool is_at_barrier = false;
+    bool is_paused = false;
     for (size_t step = 0; step < lanes.size(); ++step) {
       const size_t lane = backwards ? lanes.size() - 1 - step : step;
       Thread& thread = lanes[lane];
-      if (thread.state != State::kExited) resume(thread);
+      if (thread.state == State::kReady || thread.state == State::kPaused) resume(thread);
+      is_paused |= thread.state == State::kPaused;
       is_at_barrier |= thread.state == State::kAtBarrier;
       operands[lane] = nullptr;
       if (thread.state != State::kAtWarpInstruction) continue;
@@ -101,10 +105,14 @@ void run_warp(std::span<Thread> lanes, bool backwards) {
       instruction = thread.instruction;
       operands[lane] = thread.operands;
     }
-    if (instruction == nullptr) return;
+    if (instruction == nullptr || is_paused) return is_paused;
     if (is_at_barrier) throw_failure("Deadlock: some lanes wait for their warp, and others at a barrier");
     running->current = nullptr;
     instruction({operands.data(), static_cast<size_t>(running->warp_size)});
+    running->idle_rounds = 0;
+    for (Thread& thread : lanes) {
+      if (thread.state == State::kAtWarpInstruction) thread.state = State::kReady;
+    }
   }
 }
 
@@ -112,10 +120,11 @@ void run_warp(std::span<Thread> lanes, bool backwards) {
 bool release_barrier() {
   std::optional<int> line;
   running->votes = {};
-  for (const Thread& thread : running->threads) {
+  for (Thread& thread : running->threads) {
     if (thread.state == State::kExited) continue;
     if (line && *line != thread.barrier_line) throw_failure("Threads of a block are at different barriers");
     line = thread.barrier_line;
+    thread.state = State::kReady;
     running->votes.yes += thread.vote ? 1 : 0;
     ++running->votes.all;
   }
@@ -134,12 +143,16 @@ void run_block(bool backwards) {
 
   const size_t warp_size = running->warp_size;
   const size_t warps = ceil_div(threads.size(), warp_size);
+  bool is_any_paused = false;
   do {
+    is_any_paused = false;
     for (size_t step = 0; step < warps; ++step) {
       const size_t first = (backwards ? warps - 1 - step : step) * warp_size;
-      run_warp(threads.subspan(first, std::min(warp_size, threads.size() - first)), backwards);
+      is_any_paused |= run_warp(threads.subspan(first, std::min(warp_size, threads.size() - first)), backwards);
     }
-  } while (release_barrier());
+    running->idle_rounds = is_any_paused ? running->idle_rounds + 1 : 0;
+    if (running->idle_rounds > kMaxIdleRounds) throw_failure("Deadlock: warps wait for one another");
+  } while (is_any_paused || release_barrier());
 
   if (!running->has_waited) throw_failure("A block ended without waiting for the previous kernel");
   if (running->shared.was_overrun()) throw_failure("A block wrote past its dynamic shared memory");
@@ -189,6 +202,8 @@ void run_with_warp(WarpInstruction instruction, void* operands) {
   running->current->operands = operands;
   suspend(State::kAtWarpInstruction);
 }
+
+void pause_warp() { suspend(State::kPaused); }
 
 void note_wait_for_previous_kernel() { running->has_waited = true; }
 

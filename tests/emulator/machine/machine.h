@@ -46,6 +46,9 @@ BarrierVotes block_barrier(int source_line, bool vote);
 using WarpInstruction = void (*)(std::span<void* const> lanes);
 void run_with_warp(WarpInstruction instruction, void* operands);
 
+// Lets the block's other warps run, for a lane that waits on them. The launch fails if they only ever do the same.
+void pause_warp();
+
 void note_wait_for_previous_kernel();
 
 std::byte* dynamic_shared_memory();

@@ -35,40 +35,53 @@ struct ExpertProduct {
 
   __device__ __forceinline__ int input_row(int place) const { return is_down ? place : rows[place]; }
 
-  template <typename Tile, int kTokenTiles>
-  __device__ __forceinline__ void store(const StripSums<kTokenTiles>& sums, const ExpertGroup& group, int strip) const {
+  // The group has more than kFullTokens pairs.
+  template <bool kIsDown, typename Tile, int kFullTokens = 0, int kTokenTiles>
+  __device__ __forceinline__ void store_as(const StripSums<kTokenTiles>& sums, const ExpertGroup& group,
+                                           int strip) const {
     const int own_token = lane_index() % 4 * 2;
-    const auto for_each_token = [&](auto store_token) {
-      Bf16* row = out.row(group.first + own_token);
+    Bf16* row = out.row(group.first + own_token);
 #pragma unroll
-      for (int j = 0; j < kTokenTiles; ++j, row += 8 * out.stride) {
-        if (8 * j >= group.count) break;
+    for (int j = 0; j < kTokenTiles; ++j, row += 8 * out.stride) {
+      if (8 * j > kFullTokens && 8 * j >= group.count) break;
 #pragma unroll
-        for (int i = 0; i < 2; ++i) {
-          const float4 values = token_sums<Tile>(sums.values[0][j], sums.values[1][j], i);
-          if (8 * j + own_token + i < group.count) store_token(row + i * out.stride, values);
+      for (int i = 0; i < 2; ++i) {
+        if (8 * j >= kFullTokens && 8 * j + own_token + i >= group.count) continue;
+        const float4 values = token_sums<Tile>(sums.values[0][j], sums.values[1][j], i);
+        if constexpr (kIsDown) {
+          store_down(row + i * out.stride, strip, values);
+        } else {
+          store_activated(row + i * out.stride, strip, activation, values);
         }
       }
-    };
-    if (is_down) {
-      for_each_token([&](Bf16* row, float4 values) { store_down(row, strip, values); });
-    } else {
-      for_each_token([&](Bf16* row, float4 values) { store_activated(row, strip, activation, values); });
     }
   }
+
+  template <typename Tile, int kTokenTiles>
+  __device__ __forceinline__ void store(const StripSums<kTokenTiles>& sums, const ExpertGroup& group, int strip) const {
+    is_down ? store_as<true, Tile>(sums, group, strip) : store_as<false, Tile>(sums, group, strip);
+  }
 };
+
+inline ExpertProduct gate_up_product(const ExpertsArgs& args, const ExpertWork& work) {
+  return {
+      false,          gate_up_layout(args.shape), args.input, work.activated, work.groups, work.max_groups, work.rows,
+      args.activation};
+}
+
+inline ExpertProduct down_product(const ExpertsArgs& args, const ExpertWork& work) {
+  return {true,        down_layout(args.shape), work.activated, work.outputs,
+          work.groups, work.max_groups,         work.rows,      args.activation};
+}
 
 // The whole op, around a function that launches a kernel for an ExpertProduct.
 template <typename Multiply>
 void run_expert_products(const Gpu& gpu, const ExpertsArgs& args, int group_capacity, std::byte* scratch,
                          Multiply multiply) {
   const ExpertWork work = lay_out_expert_work(args, group_capacity, scratch);
-  const auto product = [&](bool is_down, StripLayout layout, Matrix<const Bf16> input, Matrix<Bf16> out) {
-    return ExpertProduct{is_down, layout, input, out, work.groups, work.max_groups, work.rows, args.activation};
-  };
   group_pairs(gpu, args, work);
-  multiply(product(false, gate_up_layout(args.shape), args.input, work.activated));
-  multiply(product(true, down_layout(args.shape), work.activated, work.outputs));
+  multiply(gate_up_product(args, work));
+  multiply(down_product(args, work));
   combine_pairs(gpu, args, work);
 }
 

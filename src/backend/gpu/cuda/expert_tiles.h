@@ -82,9 +82,11 @@ struct Mxfp4Tile {
   }
 
   __device__ __forceinline__ TileOperands operands() const {
-    const uint4 bits = codes[lane_index()];
+    return widen(codes[lane_index()], scales[lane_index() / 4]);
+  }
+
+  __device__ __forceinline__ static TileOperands widen(uint4 bits, uint32_t exponents) {
     const uint32_t words[2][2] = {{bits.x, bits.y}, {bits.z, bits.w}};
-    const uint32_t exponents = scales[lane_index() / 4];
     TileOperands out;
 #pragma unroll
     for (int pair = 0; pair < 2; ++pair) {

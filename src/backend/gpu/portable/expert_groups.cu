@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "backend/gpu/discard.h"
 #include "backend/gpu/portable/expert_groups.h"
 #include "backend/gpu/portable/kernel.h"
 #include "backend/gpu/portable/load_early.h"
@@ -8,7 +9,9 @@ namespace moat::gpu {
 namespace {
 
 constexpr int kSlicePairs = 4096;
+constexpr int kMaxPairsToPrefetchFor = 1024;  // with more, the gain is too small to measure
 constexpr int kCombineThreads = 64;
+constexpr int kLineValues = kCacheLineBytes / sizeof(Bf16);
 
 // The sum over the threads before this one.
 __device__ int64_t block_sum_before(int64_t value, int64_t& total) {
@@ -23,9 +26,21 @@ __device__ int64_t block_sum_before(int64_t value, int64_t& total) {
   return shuffle(through_warp - own, warp_index()) + through_lane - value;
 }
 
+__device__ void prefetch_expert(const ExpertsArgs& args, int pair) {
+  constexpr int kPieces = 8;
+  constexpr int kPieceBytes = 8 * kKiB;
+  if (threadIdx.x >= kPieces) return;
+  begin_kernel();
+  const int32_t id = args.ids.at(pair / args.ids.cols, pair % args.ids.cols);
+  const int offset = threadIdx.x * kPieceBytes;
+  if (is_expert(args, id) && offset + kPieceBytes <= args.shape.bytes())
+    prefetch_l2(args.experts[id] + offset, kPieceBytes);
+}
+
 // A counting sort, with a thread for each expert. Every block counts all pairs and places one slice of them, which
-// costs less than a second launch to share the counts.
-__global__ __launch_bounds__(kMaxExperts) void group_kernel(ExpertsArgs args, ExpertWork work) {
+// costs less than a second launch to share the counts. Blocks past the slices prefetch for one pair each.
+__global__ __launch_bounds__(kMaxExperts) void group_kernel(ExpertsArgs args, ExpertWork work, int slices) {
+  if (const int pair = static_cast<int>(blockIdx.x) - slices; pair >= 0) return prefetch_expert(args, pair);
   __shared__ int32_t counts[kMaxExperts];
   __shared__ int32_t places[kMaxExperts];  // at first, the counts in earlier slices
   const int expert = threadIdx.x;
@@ -80,6 +95,19 @@ __global__ __launch_bounds__(kMaxExperts) void group_kernel(ExpertsArgs args, Ex
     work.groups[(before >> 32) + i] = {weights, first_place + i * size, min(size, count - i * size)};
   }
   for (int i = (totals >> 32) + threadIdx.x; i < work.max_groups; i += blockDim.x) work.groups[i] = {};
+  for (int i = threadIdx.x; i < totals >> 32; i += blockDim.x) work.strips_done[i] = 0;
+  if (threadIdx.x == 0) *work.queue = {static_cast<int32_t>(totals >> 32), 0};
+}
+
+// The neighbouring threads that have read a line of each output share the discarding of those lines.
+__device__ void discard_rows(Matrix<Bf16> rows, const int32_t* places, int chosen, int column) {
+  constexpr int kLineThreads = kLineValues / kVectorValues;
+  if (column >= rows.cols || rows.cols % kLineValues != 0 ||
+      reinterpret_cast<uintptr_t>(rows.data) % kCacheLineBytes != 0)
+    return;
+  for (int choice = threadIdx.x % kLineThreads; choice < chosen; choice += kLineThreads) {
+    if (places[choice] != kNone) discard_line(&rows.at(places[choice], column - column % kLineValues));
+  }
 }
 
 __global__ __launch_bounds__(kCombineThreads, 8) void combine_kernel(ExpertsArgs args, ExpertWork work) {
@@ -113,6 +141,9 @@ __global__ __launch_bounds__(kCombineThreads, 8) void combine_kernel(ExpertsArgs
     }
   }
   store_float8(&args.out.at(row, column), sums);
+  sync_warp();
+  discard_rows(work.outputs, places, chosen, column);
+  discard_rows(work.activated, places, chosen, column);
 }
 
 template <typename T>
@@ -134,12 +165,17 @@ ExpertWork lay_out_expert_work(const ExpertsArgs& args, int32_t group_capacity, 
           .places = take<int32_t>(scratch, pairs),
           .rows = take<int32_t>(scratch, pairs),
           .activated = dense_matrix(take<Bf16>(scratch, int64_t{pairs} * args.shape.inner), pairs, args.shape.inner),
-          .outputs = dense_matrix(take<Bf16>(scratch, int64_t{pairs} * args.shape.width), pairs, args.shape.width)};
+          .outputs = dense_matrix(take<Bf16>(scratch, int64_t{pairs} * args.shape.width), pairs, args.shape.width),
+          .queue = take<ExpertQueue>(scratch, 1),
+          .strips_done = take<int32_t>(scratch, max_groups)};
 }
 
-void group_pairs(const Gpu& gpu, const ExpertsArgs& args, const ExpertWork& work) {
+void group_pairs(const Gpu& gpu, const ExpertsArgs& args, const ExpertWork& work, bool prefetches) {
+  const int pairs = work.outputs.rows;
+  const int slices = ceil_div(pairs, kSlicePairs);
+  const int prefetchers = prefetches && pairs <= kMaxPairsToPrefetchFor ? std::min(pairs, gpu.sm_count - slices) : 0;
   const int threads = std::max(round_up(args.expert_count, kWarpSize), 256);
-  launch(gpu, group_kernel, {.grid = {ceil_div(work.outputs.rows, kSlicePairs)}, .block = {threads}}, args, work);
+  launch(gpu, group_kernel, {.grid = {slices + prefetchers}, .block = {threads}}, args, work, slices);
 }
 
 void combine_pairs(const Gpu& gpu, const ExpertsArgs& args, const ExpertWork& work) {

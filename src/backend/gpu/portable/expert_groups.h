@@ -15,6 +15,12 @@ struct alignas(16) ExpertGroup {
   int32_t count;  // zero past the last group
 };
 
+// For a kernel whose blocks share out the work as they go.
+struct ExpertQueue {
+  int32_t groups;
+  int32_t tickets_taken;
+};
+
 // What the steps hand to one another, all in scratch memory.
 struct ExpertWork {
   ExpertGroup* groups = nullptr;
@@ -24,6 +30,8 @@ struct ExpertWork {
   int32_t* rows = nullptr;     // by place, as are the rest
   Matrix<Bf16> activated;
   Matrix<Bf16> outputs;  // before the router's weights
+  ExpertQueue* queue = nullptr;
+  int32_t* strips_done = nullptr;  // by group, and zero at first
 };
 
 MOAT_HOST_DEVICE inline bool is_expert(const ExpertsArgs& args, int32_t id) {
@@ -33,11 +41,12 @@ MOAT_HOST_DEVICE inline bool is_expert(const ExpertsArgs& args, int32_t id) {
 // `scratch` has the size that experts_scratch_bytes gives.
 ExpertWork lay_out_expert_work(const ExpertsArgs& args, int32_t group_capacity, std::byte* scratch);
 
-// Fills `groups`, `places` and `rows`. The kernel that follows must wait before it allows the next, so that those after
-// it can read them early.
-void group_pairs(const Gpu& gpu, const ExpertsArgs& args, const ExpertWork& work);
+// Fills `groups`, `places` and `rows`, and starts the queue. The kernel that follows must wait before it allows the
+// next, so that those after it can read them early. If it `prefetches`, the memory does not stand idle meanwhile: the
+// first bytes of some chosen experts go to the L2 cache.
+void group_pairs(const Gpu& gpu, const ExpertsArgs& args, const ExpertWork& work, bool prefetches = false);
 
-// Adds each row's weighted outputs in the order of its choices.
+// Adds each row's weighted outputs in the order of its choices. `activated` and `outputs` are undefined afterwards.
 void combine_pairs(const Gpu& gpu, const ExpertsArgs& args, const ExpertWork& work);
 
 }  // namespace moat::gpu

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backend/gpu/cuda/ptx.h"
+#include "backend/gpu/cuda/mbarrier.h"
 #include "backend/gpu/sm90/tensor_map.h"
 
 // Hopper's copies and barriers, for kernels whose warps have different jobs.
@@ -20,41 +20,6 @@ __device__ __forceinline__ T& panel_aligned_shared() {
   std::byte* start = dynamic_shared();
   return *reinterpret_cast<T*>(start + (0U - shared_address(start)) % kPanelAlignment);
 }
-
-// Lives in shared memory. A phase ends when all its arrivals, and all the bytes that they announced, have come.
-class Mbarrier {
- public:
-  // Follow it with fence_async_proxy and a barrier.
-  __device__ __forceinline__ void init(int arrivals) {
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address()), "r"(arrivals) : "memory");
-  }
-  __device__ __forceinline__ void arrive() {
-    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address()) : "memory");
-  }
-  __device__ __forceinline__ void arrive_expecting(int bytes) {
-    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address()), "r"(bytes) : "memory");
-  }
-  // Counts as an arrival once this thread's earlier cp_async copies have landed.
-  __device__ __forceinline__ void arrive_after_cp_async() {
-    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(address()) : "memory");
-  }
-  // Waits for the end of a phase, counted from 0: the current one or the one before. Phase -1 has ended at the start.
-  __device__ __forceinline__ void wait(int phase) {
-    asm volatile(
-        "{\n.reg .pred ended;\nretry:\n"
-        "mbarrier.try_wait.parity.shared::cta.b64 ended, [%0], %1;\n"
-        "@!ended bra retry;\n}" ::"r"(address()),
-        "r"(phase & 1)
-        : "memory");
-  }
-  __device__ __forceinline__ uint32_t address() const { return shared_address(&state_); }
-
- private:
-  uint64_t state_;
-};
-
-// Orders this thread's writes to shared memory before later accesses by TMA and wgmma.
-__device__ __forceinline__ void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 // One thread starts copying the panel whose first value is (row, column). All of a panel's bytes count as arriving.
 __device__ __forceinline__ void load_panel(void* panel, const CUtensorMap& map, int row, int column, Mbarrier& filled) {

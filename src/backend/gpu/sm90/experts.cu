@@ -1,5 +1,5 @@
-// MXFP4 experts for prefill. Weights are widened in registers as wgmma's first operand, and a group's tokens are its
-// second, in shared memory. The instruction's width follows the group's size, so little work goes to padding.
+// MXFP4 experts for long prefills. Weights are widened in registers as wgmma's first operand, and a group's tokens are
+// its second, in shared memory. The instruction's width follows the group's size, so little work goes to padding.
 //
 // A block stays on its SM and takes items in turn, each one group with eight strips. One warpgroup gathers inputs and
 // copies weights into a ring, running ahead into the next item. Each warp of the other two multiplies one strip.
@@ -105,7 +105,7 @@ __device__ __forceinline__ void fetch_item(const ExpertProduct& product, const E
   for (int tile = 0; tile < product.layout.strip_tiles; tile += kStageTiles, at.advance()) {
     at.emptied().wait(at.lap - 1);
     if (lane_index() < 2) at.filled().arrive_expecting(has_strip ? kStripBytes : 0);
-    if (has_strip) load_bytes(at.weights()[own_strip], weights, kStripBytes, at.filled());
+    if (has_strip) stream_bytes(at.weights()[own_strip], weights, kStripBytes, at.filled());
     std::byte* target = at.inputs() + swizzled;
 #pragma unroll
     for (int i = 0; i < kCopies; ++i) {

@@ -9,4 +9,6 @@ inline bool takes_widths(const ExpertShape& shape) { return shape.width % 64 == 
 // As its namesake in cuda/expert_kernels.h.
 void add_grouped_experts(const ExpertsArgs& args, ExpertKernels& kernels);
 
+void add_streamed_experts(const Gpu& gpu, const ExpertsArgs& args, ExpertKernels& kernels);
+
 }  // namespace moat::gpu::sm90
