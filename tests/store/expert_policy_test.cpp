@@ -41,6 +41,7 @@ TEST(ExpertCache, ForgetsOldFavourites) {
 std::vector<size_t> copied(const std::vector<std::pair<int32_t, int32_t>>& rows_and_nodes, const ExpertCosts& costs) {
   const std::vector<int32_t> rows(1000);
   std::vector<ExpertJob> jobs;
+  jobs.reserve(rows_and_nodes.size());
   for (const auto& [count, node] : rows_and_nodes) jobs.push_back({.rows = std::span(rows).first(count), .node = node});
   const int32_t count = split_jobs(jobs, costs);
   EXPECT_TRUE(std::ranges::is_sorted(std::span(jobs).subspan(count), {}, &ExpertJob::node));

@@ -78,6 +78,7 @@ class Rig {
       Layer& layer = layers.emplace_back(rows, first, open, random_);
       tiers->run(index, layer.args(layer.tiered));
       std::vector<const std::byte*> table;
+      table.reserve(kSet.per_layer);
       for (int32_t id = 0; id < kSet.per_layer; ++id) table.push_back(disk.expert(index * kSet.per_layer + id));
       whole_.ops->experts(layer.args(layer.whole, table.data()));
     }
