@@ -7,7 +7,7 @@ namespace moat::bench {
 
 std::vector<BenchRow> small_op_rows() {
   std::vector<BenchRow> rows;
-  for (const int32_t count : {1, 8, 32, 128, 1024, kPrefillRows}) {
+  for (const int32_t count : {1, 8, 32, 128, 192, 1024, kPrefillRows}) {
     const double target = count == 1 ? 3 : 0;
     for (const int32_t blocks : {0, 1, 4, 8}) rows.push_back({probe::residual_case({count, kHidden, blocks}), target});
     rows.push_back({probe::route_case({.rows = count, .experts = 896, .chosen = 16}), target});

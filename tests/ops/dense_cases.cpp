@@ -75,6 +75,8 @@ std::vector<Case> dense_cases(Scale scale) {
         residual_case({.rows = 9, .width = 8192, .blocks = 5, .taps = true, .padding_rows = 1}),
         residual_case({.rows = 3, .width = 7168, .blocks = 9}),
         residual_case({.rows = 3, .width = 16384}),
+        residual_case({.rows = 33, .width = 3000, .blocks = 6}),
+        residual_case({.rows = 100, .width = 1032, .blocks = 5, .starts_sum = true, .taps = true}),
     };
   }
   std::vector<Case> cases;

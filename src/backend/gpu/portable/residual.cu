@@ -12,12 +12,24 @@ constexpr int kVectors = 2;
 
 template <int kMaxThreads>
 struct BlockTeam {
-  static constexpr int kMaxWarps = kMaxThreads / kWarpSize;
+  static constexpr int kMaxScoreParts = kMaxThreads / kWarpSize;
+  static_assert(kMaxScoreParts <= kMaxTeamWarps);
 
   __device__ int thread() const { return threadIdx.x; }
   __device__ int threads() const { return blockDim.x; }
-  __device__ void share(int /*round*/, float* place, float value) const { *place = value; }
-  __device__ void finish_round(int /*round*/) const { __syncthreads(); }
+  __device__ int score_parts() const { return threads() / kWarpSize; }
+  template <typename Partials>
+  __device__ const auto* team_scores(const Partials& partials) const {
+    return partials.scores;
+  }
+  template <typename Partials>
+  __device__ void total_scores(int /*round*/, Partials& /*partials*/) const {
+    __syncthreads();
+  }
+  __device__ void share_squares(int /*round*/, float* place, float sum) const {
+    if (lane_index() == 0) *place = sum;
+    __syncthreads();
+  }
 };
 
 template <int kSources, int kMaxThreads>

@@ -1,38 +1,25 @@
 #pragma once
 
-#include "backend/gpu/portable/kernel.h"
+#include "backend/gpu/portable/scattered_sums.h"
 
 // One row of Ops::residual, for a team of warps that may span blocks. A thread holds kVectors 16-byte vectors of every
 // source in registers, so each source is read once, with all loads in flight together. The team meets twice: to add up
 // the sources' scores, and the squares of their mix. Source 0 is the sum, and source 1 + b is block b of the bank.
 //
-// A Team gives thread() and threads() within the team, and share(), which writes to the same place in the shared memory
-// of each of its blocks. What was shared in a round can be read after finish_round().
+// A Team gives thread() and threads() within the team, and these, which return once every block can read the result:
+//   total_scores(round, partials)     from each of the block's warps' scores to team_scores()[0 to score_parts())
+//   share_squares(round, place, sum)  writes to the same place in each of its blocks
 namespace moat::gpu {
 
 inline constexpr int kMaxTeamWarps = 32;
 
 template <int kSources>
 struct ResidualPartials {
-  alignas(8) float scores[kMaxTeamWarps][kSources][2];  // the squares, and the product with the mix weights
+  using Scores = float[2 * kSources];  // of each source, the squares, and the product with the mix weights
+
+  alignas(8) Scores scores[kMaxTeamWarps];  // by warp of the block
   float squares[kMaxTeamWarps];
 };
-
-// Leaves the warp's total of values[i] in values[i / kWarpSize] of lane i % kWarpSize. Each step halves the values that
-// a lane carries, which takes a fifth of the shuffles of adding them up one by one.
-template <int kCount, int kBit = 1>
-__device__ __forceinline__ void warp_sum_scattered(float* values) {
-  if constexpr (kBit < kWarpSize) {
-    const bool keeps_odd = (lane_index() & kBit) != 0;
-#pragma unroll
-    for (int i = 0; i < kCount; i += 2) {
-      const float even = values[i];
-      const float odd = i + 1 < kCount ? values[i + 1] : 0;
-      values[i / 2] = (keeps_odd ? odd : even) + shuffle_xor(keeps_odd ? even : odd, kBit);
-    }
-    warp_sum_scattered<(kCount + 1) / 2, 2 * kBit>(values);
-  }
-}
 
 // Rows are sent for this many bytes ahead, so that a team waits for the L2 cache and not for memory.
 inline constexpr int64_t kResidualLookaheadBytes = 12 * kMiB;
@@ -43,8 +30,6 @@ inline int32_t residual_lookahead_rows(const ResidualArgs& args) {
 
 template <int kSources, int kVectors, typename Team>
 class ResidualRow {
-  static_assert(Team::kMaxWarps <= kMaxTeamWarps);
-
  public:
   __device__ __forceinline__ ResidualRow(const ResidualArgs& args, int row, Team team,
                                          ResidualPartials<kSources>& partials)
@@ -157,26 +142,26 @@ class ResidualRow {
         if (holds(v)) sums[2 * s + 1] = product;
       }
     }
-    warp_sum_scattered<2 * kSources>(sums);
+    sum_scattered<2 * kSources>(sums);
 #pragma unroll
     for (int first = 0; first < 2 * kSources; first += kWarpSize) {
       const int i = first + lane_index();
-      if (i < 2 * kSources) team_.share(round(0), &partials_.scores[warp()][i / 2][i % 2], sums[first / kWarpSize]);
+      if (i < 2 * kSources) partials_.scores[warp_index()][i] = sums[first / kWarpSize];
     }
-    team_.finish_round(round(0));
+    team_.total_scores(round(0), partials_);
   }
 
   // Of source `lane`, in base 2.
   __device__ __forceinline__ float own_score() const {
-    if (lane_index() > args_.blocks) return -INFINITY;
+    const int source = min(lane_index(), args_.blocks);
     float2 total = {};
 #pragma unroll
-    for (int w = 0; w < Team::kMaxWarps; ++w) {
-      const auto* part = reinterpret_cast<const float2*>(partials_.scores[w][lane_index()]);
-      const float2 sums = w < warps() ? *part : float2{};
+    for (int part = 0; part < Team::kMaxScoreParts; ++part) {
+      const auto* own = reinterpret_cast<const float2*>(team_.team_scores(partials_)[part]) + source;
+      const float2 sums = part < team_.score_parts() ? *own : float2{};
       total = {total.x + sums.x, total.y + sums.y};
     }
-    return kLog2E * total.y * inverse_rms(total.x);
+    return source == lane_index() ? kLog2E * total.y * inverse_rms(total.x) : -INFINITY;
   }
 
   __device__ __forceinline__ void find_shares(float (&shares)[kSources]) {
@@ -211,9 +196,7 @@ class ResidualRow {
     float squares = 0;
 #pragma unroll
     for (int v = 0; v < kVectors; ++v) squares += holds(v) ? dot(mixed[v], mixed[v]) : 0;
-    squares = warp_sum(squares);
-    if (lane_index() == 0) team_.share(round(1), &partials_.squares[warp()], squares);
-    team_.finish_round(round(1));
+    team_.share_squares(round(1), &partials_.squares[warp()], warp_sum(squares));
     return inverse_rms(warp_sum(lane_index() < warps() ? partials_.squares[lane_index()] : 0));
   }
 
