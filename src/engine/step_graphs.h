@@ -30,13 +30,17 @@ class StepGraphs {
     std::unique_ptr<Graph> sampling;  // null in a stage that does not sample
   };
 
-  const std::map<int32_t, Halves>& by_rows(bool verifies) const { return verifies ? verifying_ : decoding_; }
-  StepShape shape_of(int32_t rows, bool verifies) const { return {std::min(rows, slots_), rows, verifies}; }
+  // By rows, and then by sequences.
+  using Targets = std::map<std::pair<int32_t, int32_t>, Halves>;
 
-  int32_t slots_;
+  const Targets& targets(bool verifies) const { return verifies ? verifying_ : decoding_; }
+  const Halves& halves(const StepShape& padded) const {
+    return targets(padded.verifies).at({padded.stepping_rows, padded.stepping});
+  }
+
   std::map<int32_t, std::unique_ptr<Graph>> drafting_;
-  std::map<int32_t, Halves> decoding_;
-  std::map<int32_t, Halves> verifying_;
+  Targets decoding_;
+  Targets verifying_;
 };
 
 }  // namespace moat
