@@ -9,6 +9,8 @@
 // Nearly always the answer is among the best few hundred logits. The nth best group maximum is a floor with at least n
 // logits at or above it, so the block first lists those in shared memory, and goes back to the row only if they fall
 // short. The list is a cache: answers are the same with or without it.
+//
+// Top-p alone can keep most of a row, and one SM takes 25 us to bin it. So if there are SMs to spare, they share that.
 namespace moat::gpu {
 namespace sampling {
 namespace {
@@ -18,6 +20,7 @@ constexpr int kBinBits = 12;
 constexpr int kBins = 1 << kBinBits;
 constexpr int kThreadBins = kBins / kThreads;
 constexpr int kListSize = 7680;
+constexpr int kMaxRowShares = 8;
 constexpr uint32_t kGuessedTokens = 256;  // that top-p and min-p will keep no more than
 
 // A probability of 1 as a weight. It leaves room for rounding.
@@ -99,6 +102,51 @@ struct Weights {
 };
 __device__ __forceinline__ Weights counting() { return {0, 0, 1}; }
 
+// Equal runs of the keys of a range, the best first.
+struct Binning {
+  uint32_t top;
+  uint32_t span;
+  int shift;
+
+  __device__ __forceinline__ explicit Binning(Range range) {
+    top = order_key(range.high);
+    span = top - order_key(range.low);
+    shift = max(32 - __clz(static_cast<int>(span)) - kBinBits, 0);
+  }
+
+  __device__ __forceinline__ Range range_of(int bin) const {
+    const uint32_t first = static_cast<uint32_t>(bin) << shift;
+    return {key_value(top - min(first + ((1U << shift) - 1), span)), key_value(top - first)};
+  }
+};
+
+// The whole block calls it, and each thread gets the weights in its own bins.
+__device__ __forceinline__ uint4 fill_bins(uint32_t* bins, Source from, Range range, Weights weights) {
+  const Binning binning(range);
+  uint32_t* own_bins = bins + threadIdx.x * kThreadBins;
+  store16(own_bins, {0, 0, 0, 0});
+  __syncthreads();
+  from.for_each(range, [&](float logit) {
+    const uint32_t weight = weights(logit);
+    if (weight != 0) atomicAdd(&bins[(binning.top - order_key(logit)) >> binning.shift], weight);
+  });
+  __syncthreads();
+  return load16(own_bins);
+}
+
+// [share of a row][thread], as fill_bins gave them. It has no rows if nothing was binned beforehand.
+using ShareBins = Matrix<uint4>;
+
+__device__ __forceinline__ uint4 add_shares(ShareBins shares) {
+  uint4 sums = {};
+#pragma unroll
+  for (int share = 0; share < kMaxRowShares; ++share) {
+    const uint4 own = share < shares.rows ? shares.at(share, threadIdx.x) : uint4{};
+    sums = {sums.x + own.x, sums.y + own.y, sums.z + own.z, sums.w + own.w};
+  }
+  return sums;
+}
+
 // Every thread of the block makes each call.
 class Selector {
  public:
@@ -116,14 +164,16 @@ class Selector {
   }
 
   // If the logits from `floor` up do not reach the target, they are all kept. Bins are finer if `likely_floor` holds.
-  __device__ __forceinline__ Crossing find(float floor, float likely_floor, Weights weights, uint32_t target) {
+  // `binned` is from there up, and only for a selector that has listed nothing.
+  __device__ __forceinline__ Crossing find(float floor, float likely_floor, Weights weights, uint32_t target,
+                                           ShareBins binned = {}) {
     Search search = {{floor, max_logit_}};
 #pragma unroll 1
     for (int attempt = listed_.high == max_logit_ ? 0 : 1; attempt < 2; ++attempt) {
       const float low = attempt == 0 ? listed_.low : likely_floor;
       if (!(low > floor && low <= search.range.high) || is_listed(search.range)) continue;
       search.range.low = low;
-      if (narrow(source(search.range), weights, target, search)) break;
+      if (narrow(source(search.range), weights, target, search, binned)) break;
       search = {{floor, key_value(order_key(low) - 1)}, search.sum_with_range};
     }
     if (search.range.low > floor && !is_listed(search.range)) list(search.range.low, search.range.high);
@@ -172,20 +222,9 @@ class Selector {
   }
 
   // Shrinks the range to the bin in which the sum reaches the target. If it does not, only sum_with_range changes.
-  __device__ __forceinline__ bool narrow(Source from, Weights weights, uint32_t target, Search& search) const {
-    const uint32_t top = order_key(search.range.high);
-    const uint32_t span = top - order_key(search.range.low);
-    const int shift = max(32 - __clz(static_cast<int>(span)) - kBinBits, 0);
-    uint32_t* own_bins = shared_.bins + threadIdx.x * kThreadBins;
-    store16(own_bins, {0, 0, 0, 0});
-    __syncthreads();
-    from.for_each(search.range, [&](float logit) {
-      const uint32_t weight = weights(logit);
-      if (weight != 0) atomicAdd(&shared_.bins[(top - order_key(logit)) >> shift], weight);
-    });
-    __syncthreads();
-
-    const uint4 own = load16(own_bins);
+  __device__ __forceinline__ bool narrow(Source from, Weights weights, uint32_t target, Search& search,
+                                         ShareBins binned = {}) const {
+    const uint4 own = binned.rows > 0 ? add_shares(binned) : fill_bins(shared_.bins, from, search.range, weights);
     const uint32_t bins[kThreadBins] = {own.x, own.y, own.z, own.w};
     const uint32_t own_sum = own.x + own.y + own.z + own.w;
     const uint32_t in_warp = warp_prefix_sum(own_sum);
@@ -206,9 +245,7 @@ class Selector {
       sum += bins[i];
     }
     __syncthreads();
-    const uint32_t first = static_cast<uint32_t>(shared_.bin) << shift;
-    const uint32_t last = min(first + ((1U << shift) - 1), span);
-    search = {{key_value(top - last), key_value(top - first)}, shared_.sum_before_bin, shared_.sum_with_bin};
+    search = {Binning(search.range).range_of(shared_.bin), shared_.sum_before_bin, shared_.sum_with_bin};
     return true;
   }
 
@@ -219,25 +256,34 @@ class Selector {
   int listed_count_ = 0;
 };
 
-__device__ __forceinline__ Cutoff filter(Source row, const Sampler& sampler, Softmax softmax, float scale) {
+__device__ __forceinline__ bool has_top_p_alone(const Sampler& sampler) {
+  return !sampler.is_greedy() && sampler.top_k <= 0 && sampler.top_p < 1;
+}
+
+// All the tokens below a bound together weigh less than top-p drops. Floats are dense near zero, so a range that stops
+// short of it has far finer bins.
+__device__ __forceinline__ float likely_top_p_floor(float top_p, Softmax kept, float scale, int count) {
+  const float bound = kept.max_logit + log2f((1 - top_p) * kept.mass / static_cast<float>(count)) / scale;
+  return fmaxf(bound, kept.max_logit > 0 ? kept.max_logit / 256 : -FLT_MAX);
+}
+
+__device__ __forceinline__ Cutoff filter(Source row, const Sampler& sampler, Softmax softmax, float scale,
+                                         ShareBins binned) {
   __shared__ Shared shared;
   Selector selector(shared, row, softmax.max_logit);
   Weights weights = {softmax.max_logit, scale, 1};
   float floor = -FLT_MAX;
   float mass = softmax.mass;
-  selector.list_best(sampler.top_k > 0 ? sampler.top_k : kGuessedTokens);
+  if (binned.rows == 0) selector.list_best(sampler.top_k > 0 ? sampler.top_k : kGuessedTokens);
   if (sampler.top_k > 0) {
     floor = selector.find(floor, floor, counting(), sampler.top_k).logit;
     mass = selector.mass_from(floor, weights);
   }
   if (sampler.top_p < 1) {
     weights.unit = kWholeMass / mass;
-    // All the tokens below this bound together weigh less than top-p drops. Floats are dense near zero, so a range that
-    // stops short of it has far finer bins.
-    const float bound = softmax.max_logit + log2f((1 - sampler.top_p) * mass / static_cast<float>(row.count)) / scale;
-    const float likely_floor = softmax.max_logit > 0 ? fmaxf(bound, softmax.max_logit / 256) : bound;
+    const float likely_floor = likely_top_p_floor(sampler.top_p, {softmax.max_logit, mass}, scale, row.count);
     const Crossing crossing =
-        selector.find(floor, likely_floor, weights, max(static_cast<uint32_t>(sampler.top_p * kWholeMass), 1U));
+        selector.find(floor, likely_floor, weights, max(static_cast<uint32_t>(sampler.top_p * kWholeMass), 1U), binned);
     floor = crossing.logit;
     mass = static_cast<float>(crossing.sum) / weights.unit;
   }
@@ -248,7 +294,36 @@ __device__ __forceinline__ Cutoff filter(Source row, const Sampler& sampler, Sof
   return {floor, softmax.max_logit, mass};
 }
 
-__global__ void __launch_bounds__(kThreads) cutoffs_kernel(const FindCutoffsArgs args, const Summary summary) {
+__device__ __forceinline__ ShareBins bins_of_row(ShareBins first_row) {
+  first_row.data = first_row.row(blockIdx.x * first_row.rows);
+  return first_row;
+}
+
+// Blocks by [row][share].
+__global__ void __launch_bounds__(kThreads)
+    bin_shares_kernel(const FindCutoffsArgs args, const Summary summary, const ShareBins binned) {
+  __shared__ uint4 bins[kThreads];
+  begin_kernel();
+  const int32_t slot = args.rows.row(static_cast<int32_t>(blockIdx.x)).slot;
+  if (slot == kNone) return;
+  const Sampler sampler = args.rows.samplers[slot];
+  if (!has_top_p_alone(sampler)) return;
+  const float scale = exponent_scale(sampler, Purpose::kCutoffs);
+  const Softmax softmax = merge_slices(summary, scale);
+  if (!(softmax.mass < INFINITY)) return;
+
+  const int count = args.logits.cols;
+  const int share_logits = round_up(ceil_div(count, binned.rows), kGroupLogits);
+  const int first = min(static_cast<int>(blockIdx.y) * share_logits, count);
+  const Source share = {args.logits.row(blockIdx.x) + first, min(share_logits, count - first),
+                        summary.group_maxima.row(blockIdx.x) + first / kGroupLogits};
+  const Range range = {likely_top_p_floor(sampler.top_p, softmax, scale, count), softmax.max_logit};
+  bins_of_row(binned).at(blockIdx.y, threadIdx.x) =
+      fill_bins(reinterpret_cast<uint32_t*>(bins), share, range, {softmax.max_logit, scale, kWholeMass / softmax.mass});
+}
+
+__global__ void __launch_bounds__(kThreads)
+    cutoffs_kernel(const FindCutoffsArgs args, const Summary summary, const ShareBins binned) {
   begin_kernel();
   const int32_t slot = args.rows.row(static_cast<int32_t>(blockIdx.x)).slot;
   if (slot == kNone) return;
@@ -262,9 +337,17 @@ __global__ void __launch_bounds__(kThreads) cutoffs_kernel(const FindCutoffsArgs
     cutoff = {softmax.max_logit, softmax.max_logit, 1};
   } else if (has_filters(sampler) && softmax.mass < INFINITY) {  // otherwise the row is not finite, and its draw fails
     const Source row = {args.logits.row(blockIdx.x), args.logits.cols, summary.group_maxima.row(blockIdx.x)};
-    cutoff = filter(row, sampler, softmax, scale);
+    cutoff = filter(row, sampler, softmax, scale, has_top_p_alone(sampler) ? bins_of_row(binned) : ShareBins{});
   }
   if (threadIdx.x == 0) args.cutoffs[blockIdx.x] = cutoff;
+}
+
+// Of the first row. They follow the summary in scratch memory.
+ShareBins place_share_bins(const Gpu& gpu, Matrix<const float> logits, const Summary& summary, std::byte* scratch) {
+  const int64_t used_bytes = round_up(reinterpret_cast<std::byte*>(summary.slices.row(logits.rows)) - scratch, 16);
+  const auto room = static_cast<int32_t>((kBaseScratchBytes - used_bytes) / (kBins * sizeof(uint32_t)));
+  const int32_t shares = std::min({std::min(gpu.sm_count, room) / logits.rows, slice_count(logits), kMaxRowShares});
+  return shares > 1 ? dense_matrix(reinterpret_cast<uint4*>(scratch + used_bytes), shares, kThreads) : ShareBins{};
 }
 
 }  // namespace
@@ -273,10 +356,14 @@ __global__ void __launch_bounds__(kThreads) cutoffs_kernel(const FindCutoffsArgs
 void PortableOps::find_cutoffs(const FindCutoffsArgs& args) {
   using namespace sampling;
   note_kernel("find_cutoffs", "portable radix selection");
-  summarize(gpu(), args.rows, args.logits, Purpose::kCutoffs, scratch(kBaseScratchBytes),
+  std::byte* memory = scratch(kBaseScratchBytes);
+  summarize(gpu(), args.rows, args.logits, Purpose::kCutoffs, memory,
             [&](int32_t first, LogitRows rows, Matrix<const float> logits, const Summary& summary) {
-              launch(gpu(), cutoffs_kernel, {.grid = {logits.rows}, .block = {kThreads}},
-                     {rows, logits, args.cutoffs + first}, summary);
+              const FindCutoffsArgs part{rows, logits, args.cutoffs + first};
+              const ShareBins binned = place_share_bins(gpu(), logits, summary, memory);
+              launch(gpu(), bin_shares_kernel, {.grid = {logits.rows, binned.rows}, .block = {kThreads}}, part, summary,
+                     binned);
+              launch(gpu(), cutoffs_kernel, {.grid = {logits.rows}, .block = {kThreads}}, part, summary, binned);
             });
 }
 

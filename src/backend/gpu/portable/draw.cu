@@ -27,27 +27,38 @@ __device__ __forceinline__ float tempered(float logit, float reference, float sc
 }
 
 // -log(1 - u) is at least u. The slack covers the rounding of both this and the exact score.
-__device__ __forceinline__ float noise_bound(uint64_t key, TokenId token) {
-  return fmaf(-kLn2, fast_log2(random_uniform(key, static_cast<uint64_t>(token))), 1e-3F);
+__device__ __forceinline__ float noise_bound(uint64_t key, uint64_t token) {
+  return fmaf(-kLn2, fast_log2(random_uniform(key, token)), 1e-3F);
 }
 
 // `merits` are tempered logits, relative to a kept one. Returns 0 if this thread cannot have the winner.
 __device__ __forceinline__ Ranked best_with_noise(const float (&merits)[kThreadLogits], int slice, uint64_t key) {
   float bounds[kThreadLogits];
   float best_bound = -INFINITY;
-  float best_merit = -INFINITY;
-  TokenId favourite = kNone;
+  // Four at a time, so that their arithmetic overlaps. Tokens are a constant apart, and so are their hashes' first
+  // steps.
+  const uint64_t first_token = static_cast<uint32_t>(slice_token(slice, 0));
 #pragma unroll
-  for (int i = 0; i < kThreadLogits; ++i) {
-    bounds[i] = -INFINITY;
-    if (merits[i] < kMinGumbelNoise - kMaxGumbelNoise) continue;
-    bounds[i] = merits[i] + noise_bound(key, slice_token(slice, i));
-    if (bounds[i] > best_bound) {
-      best_bound = bounds[i];
-      best_merit = merits[i];
-      favourite = slice_token(slice, i);
+  for (int first = 0; first < kThreadLogits; first += 4) {
+    const float largest = fmaxf(fmaxf(merits[first], merits[first + 1]), fmaxf(merits[first + 2], merits[first + 3]));
+#pragma unroll
+    for (int i = first; i < first + 4; ++i) bounds[i] = -INFINITY;
+    if (largest < kMinGumbelNoise - kMaxGumbelNoise) continue;
+#pragma unroll
+    for (int i = first; i < first + 4; ++i) {
+      bounds[i] = merits[i] + noise_bound(key, first_token + (slice_token(0, i) - slice_token(0, 0)));
+      best_bound = fmaxf(best_bound, bounds[i]);
     }
   }
+  float best_merit = -INFINITY;
+  int best_index = 0;
+#pragma unroll
+  for (int i = 0; i < kThreadLogits; ++i) {
+    if (bounds[i] != best_bound) continue;
+    best_merit = merits[i];
+    best_index = i;
+  }
+  const TokenId favourite = best_bound > -INFINITY ? slice_token(slice, best_index) : kNone;
   const float score = favourite == kNone ? -INFINITY : best_merit + gumbel_noise(key, favourite);
   const float bar = warp_max(score);
   if (favourite == kNone || best_bound < bar) return 0;
