@@ -19,7 +19,8 @@ constexpr int kWarps = 8;
 constexpr int kThreads = kWarps * kWarpSize;
 constexpr int kTileKeys = 32;
 constexpr int kStartTiles = 2;
-constexpr int kMinStages = 2;  // which fit on the smallest GPU
+constexpr int kEarlyTiles = 2;  // that an SM sends for before the wait, if kernels overlap
+constexpr int kMinStages = 2;   // which fit on the smallest GPU
 constexpr int kMaxStages = 4;
 // The host cannot see lengths. From this many sequences on, a block has enough tiles to repay a slower start.
 constexpr int kTwoBlockSequences = 32;
@@ -304,11 +305,15 @@ class SegmentAttention {
 
 template <int kBands>
 __global__ __launch_bounds__(kThreads, kBands == 1 ? 2 : 1) void mla_attend_kernel(MlaAttendArgs args,
-                                                                                   AttentionSplit split, int stages) {
+                                                                                   AttentionSplit split, int stages,
+                                                                                   int early_tiles) {
   using Attention = SegmentAttention<kBands>;
   auto* tiles = reinterpret_cast<Tile*>(dynamic_shared<typename Attention::Shared>() + 1);
   Tile& spare = tiles[args.cache.type == CacheType::kBf16 ? stages - 1 : 0];  // unused until a tile is taken
-  begin_kernel();
+  allow_next_kernel();
+  if (warp_index() == 0 && early_tiles > 0)
+    prefetch_first_tiles<kTileKeys, kBands * kBandRows, kStartTiles>(args, split, early_tiles);
+  wait_for_previous_kernel();
   SegmentWalk<kTileKeys, kBands * kBandRows, kStartTiles> walk(split);
   for (Segment segment; walk.next(split, segment);) {
     Attention attention(split, segment);
@@ -343,7 +348,7 @@ void attend(const Gpu& gpu, const MlaAttendArgs& args, std::byte* scratch) {
   const AttentionSplit split = split_mla(args, kBands * kBandRows, sm_blocks * gpu.sm_count, scratch);
   const int bytes = kExchangeBytes + stages * kTileBytes;
   launch(gpu, mla_attend_kernel<kBands>, {.grid = {split.blocks}, .block = {kThreads}, .shared_bytes = bytes}, args,
-         split, stages);
+         split, stages, gpu.compute_capability >= 90 ? kEarlyTiles / sm_blocks : 0);
   merge_parts(gpu, split);
 }
 

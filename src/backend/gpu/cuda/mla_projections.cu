@@ -108,6 +108,10 @@ __global__ __launch_bounds__(kThreads) void mla_absorb_kernel(MlaAbsorbArgs args
   allow_next_kernel();
   const int head = blockIdx.y;
   if (blockIdx.x == kAbsorbBlocks) {
+    // mla_output may start too late to fetch these in good time.
+    constexpr int kValues = kMlaHeadDim * kMlaLatentDim / kThreads;
+    if (blockIdx.z == 0)
+      prefetch_l2(value_weight(args.expansion, head) + threadIdx.x * kValues, kValues * sizeof(Bf16));
     wait_for_previous_kernel();
     copy_shared_part(args, head);
     return;

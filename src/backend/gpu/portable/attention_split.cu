@@ -8,6 +8,7 @@ namespace moat::gpu {
 namespace {
 
 constexpr int kThreads = 384;
+constexpr int kSmBlocks = 2;
 constexpr int kQuad = 4;            // values that a thread merges
 constexpr int kPartsInFlight = 10;  // that a thread loads before it uses any
 constexpr int kMaxPartLanes = 16;   // that share a quad; the lanes left then still read whole sectors
@@ -96,7 +97,7 @@ __device__ __forceinline__ void merge_share(const AttentionSplit& split, const P
   }
 }
 
-__global__ __launch_bounds__(kThreads, 2) void merge_parts_kernel(AttentionSplit split) {
+__global__ __launch_bounds__(kThreads, kSmBlocks) void merge_parts_kernel(AttentionSplit split) {
   begin_kernel();
   const PartHeader first = split.headers[2 * blockIdx.x];
   const PartHeader second = split.headers[2 * blockIdx.x + 1];
@@ -132,8 +133,8 @@ AttentionSplit split_mla(const MlaAttendArgs& args, int32_t item_queries, int32_
 }
 
 void merge_parts(const Gpu& gpu, const AttentionSplit& split) {
-  constexpr int kBlockValues = 8192;  // larger parts are shared among several blocks
-  const int shares = ceil_div(split.item_queries * split.value_dim, kBlockValues);
+  constexpr int kBlockValues = 8192;  // larger parts are shared among several blocks, of one wave
+  const int shares = std::min(ceil_div(split.item_queries * split.value_dim, kBlockValues), kSmBlocks);
   launch(gpu, merge_parts_kernel, {.grid = {split.blocks, shares}, .block = {kThreads}}, split);
 }
 

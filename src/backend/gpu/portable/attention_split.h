@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backend/gpu/portable/attention_math.h"
+#include "backend/gpu/portable/load_early.h"
 #include "ops/mla.h"
 #include "ops/scratch.h"
 
@@ -105,15 +106,17 @@ struct Segment {
 // A whole warp constructs it, working the division out for itself, which needs no barrier and no launch of its own.
 // Starting an item takes as long as kStartTiles tiles, and counts as that many, so that a block does not get all the
 // short sequences of a skewed batch.
-template <int kTileKeys, int kItemQueries, int kStartTiles>
+//
+// With kGuesses it may precede the wait. It then writes nothing, and its segments are only likely.
+template <int kTileKeys, int kItemQueries, int kStartTiles, bool kGuesses = false>
 class SegmentWalk {
  public:
   __device__ __forceinline__ explicit SegmentWalk(const AttentionSplit& split) {
-    if (threadIdx.x == 0) split.headers[2 * blockIdx.x].blocks = split.headers[2 * blockIdx.x + 1].blocks = 0;
+    if (writes()) split.headers[2 * blockIdx.x].blocks = split.headers[2 * blockIdx.x + 1].blocks = 0;
     const int count = split.sequences.count;
     int total = 0;
 #pragma unroll 4
-    for (int i = lane_index(); i < count; i += kWarpSize) total += cost(split, split.sequences.entries[i]);
+    for (int i = lane_index(); i < count; i += kWarpSize) total += cost(split, entry(split, i));
     total = warp_sum(total);
     run_ = max(ceil_div(total, split.blocks), 1);
     cursor_ = blockIdx.x * run_;
@@ -122,7 +125,7 @@ class SegmentWalk {
     // Passes over the sequences that end before this run.
     while (sequence_ < count) {
       const int own = sequence_ + lane_index();
-      const int end = sequence_start_ + warp_prefix_sum(own < count ? cost(split, split.sequences.entries[own]) : 0);
+      const int end = sequence_start_ + warp_prefix_sum(own < count ? cost(split, entry(split, own)) : 0);
       const int passed = count_lanes(ballot(end <= cursor_));
       if (passed > 0) sequence_start_ = shuffle(end, passed - 1);
       sequence_ += passed;
@@ -132,8 +135,8 @@ class SegmentWalk {
 
   // False when the run is over.
   __device__ __forceinline__ bool next(const AttentionSplit& split, Segment& segment) {
-    while (cursor_ < end_) {
-      const Sequence sequence = split.sequences.entries[sequence_];
+    while (cursor_ < end_ && (!kGuesses || sequence_ < split.sequences.count)) {
+      const Sequence sequence = entry(split, sequence_);
       if (cursor_ >= sequence_start_ + cost(split, sequence)) {
         sequence_start_ += cost(split, sequence);
         ++sequence_;
@@ -154,7 +157,7 @@ class SegmentWalk {
       if (end_tile - first_tile < tiles) {
         const int first_block = tiles_start / run_;
         segment.part = AttentionSplit::part_index(blockIdx.x, first_block);
-        if (threadIdx.x == 0) split.headers[segment.part] = {item, first_block, (cursor_ - 1) / run_ - first_block + 1};
+        if (writes()) split.headers[segment.part] = {item, first_block, (cursor_ - 1) / run_ - first_block + 1};
       }
       return true;
     }
@@ -162,6 +165,12 @@ class SegmentWalk {
   }
 
  private:
+  __device__ __forceinline__ static bool writes() { return !kGuesses && threadIdx.x == 0; }
+  __device__ __forceinline__ static Sequence entry(const AttentionSplit& split, int index) {
+    const Sequence& own = split.sequences.entries[index];
+    if constexpr (!kGuesses) return own;
+    return {.slot = load_early(own.slot), .rows = load_early(own.rows), .context = load_early(own.context)};
+  }
   __device__ __forceinline__ static int key_tiles(const Sequence& sequence) {
     return ceil_div(sequence.context + sequence.rows, kTileKeys);
   }
@@ -179,5 +188,22 @@ class SegmentWalk {
   int sequence_start_ = 0;
   int sequence_ = 0;
 };
+
+// Sends for the tiles that this block is likely to start with, while the kernels before it leave the memory idle. One
+// warp calls it, before the wait.
+template <int kTileKeys, int kItemQueries, int kStartTiles>
+__device__ __forceinline__ void prefetch_first_tiles(const MlaAttendArgs& args, const AttentionSplit& split,
+                                                     int tiles) {
+  Segment segment;
+  if (!SegmentWalk<kTileKeys, kItemQueries, kStartTiles, true>(split).next(split, segment)) return;
+  const int tile = segment.first_tile + lane_index();
+  const int position = tile * kTileKeys;
+  if (lane_index() >= tiles || tile >= segment.end_tile || position / kPageTokens >= args.page_table.cols) return;
+  const int32_t page = load_early(args.page_table.at(segment.slot, position / kPageTokens));
+  if (page < 0 || page >= args.cache.pages) return;
+  const int64_t token_bytes = mla_token_bytes(args.cache.type);
+  prefetch_l2(args.cache.data + (int64_t{page} * kPageTokens + position % kPageTokens) * token_bytes,
+              static_cast<int>(kTileKeys * token_bytes));
+}
 
 }  // namespace moat::gpu
