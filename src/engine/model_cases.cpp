@@ -22,6 +22,9 @@ constexpr int32_t kContext = 300;
 constexpr int32_t kSequences = 3;
 // A GPU changes to another kernel between these.
 constexpr std::array kProductRows = {12, 24, 48, 64, 96, 128, 160, 192, 256, 400, 1600};
+constexpr std::array kResidualRows = {1, 40, 100};
+constexpr std::array<std::pair<int32_t, int32_t>, 4> kKdaBatches = {
+    {{1, 8}, {2, 8}, {6, 1}, {6, 8}}};  // sequences, rows
 // Long enough to be cut among blocks, with one row and with the widest verify step.
 constexpr int32_t kCutContext = 1100;
 constexpr std::array kSteppingRows = {1, 1 + kMaxProposals};
@@ -158,6 +161,14 @@ void add_other_kernels(const KimiConfig& model, int32_t ranks, CacheType cache_t
     const BatchShape batch = uniform_batch(2, kCutContext, rows);
     cases.push_back(mla_attend_case(batch, model.mla.heads / ranks, cache_type));
     cases.push_back(kda_step_case({model.kda.heads / ranks, batch, model.kda.decay_bound < 0}, rows - 1));
+  }
+  for (const auto& [sequences, rows] : kKdaBatches) {
+    const BatchShape batch = uniform_batch(sequences, kContext, rows);
+    cases.push_back(kda_step_case({model.kda.heads / ranks, batch, model.kda.decay_bound < 0}, rows - 1));
+  }
+  for (int32_t blocks = 1; model.layers_per_block > 0 && (blocks - 1) * model.layers_per_block < model.layer_count();
+       blocks += 2) {
+    for (const int32_t rows : kResidualRows) cases.push_back(residual_case({rows, model.hidden, blocks}));
   }
   cases.push_back(mla_attend_slice_case({model.mla.heads / ranks, kContext, kPrefillRows, 256, model.mla.has_gate}));
 }

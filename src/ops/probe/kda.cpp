@@ -14,6 +14,7 @@ namespace {
 constexpr int32_t kDistinctStates = 13;
 constexpr Range kInputs{-2, 2};
 constexpr float kStateMagnitude = 0.05F;
+constexpr double kHoldUpSeconds = 0.01;  // long enough to load and launch two kernels
 
 // Chunked prefill rounds to bf16 before its norm, and to finer formats several times. A step has no need to.
 constexpr int kPrefillRoundings = 4;
@@ -155,6 +156,25 @@ void verify_proposals(Fixture& fixture, KdaArgs args, Batch batch, int32_t propo
   fixture.ops().kda_step(args);
 }
 
+// Takes what begin_step writes out of the entries.
+BeginStepArgs unfinish_entries(Fixture& fixture, Batch batch) {
+  std::vector<SlotProgress> progress(batch.slots);
+  for (Sequence& sequence : batch.sequences) {
+    if (sequence.slot == kNone) continue;
+    progress[sequence.slot] = {std::exchange(sequence.context, 0), 0, std::exchange(sequence.replay_rows, 0)};
+  }
+  const auto count = static_cast<int32_t>(batch.sequences.size());
+  const auto rows = static_cast<int32_t>(batch.rows.size());
+  return {.sequences = fixture.upload(batch.sequences),
+          .sequence_count = count,
+          .stepping = count,
+          .progress = fixture.upload(progress),
+          .page_table = batch.upload_page_table(fixture),
+          .tokens = fixture.poisoned<TokenId>(rows),
+          .rows = fixture.poisoned<Row>(rows),
+          .row_count = rows};
+}
+
 Case describe(std::string_view op, const KdaShape& shape) {
   const double head_rows = static_cast<double>(shape.heads) * shape.batch.own_rows();
   const auto count = std::ssize(shape.batch.sequences);
@@ -201,6 +221,7 @@ std::vector<KdaArgs> plan_steps(Fixture& fixture, KdaArgs args, const KdaReplayS
 Case kda_step_case(const KdaShape& shape, int32_t replay_rows) {
   Case made = describe("kda_step", shape);
   if (replay_rows > 0) made.name += fmt::format("_replay{}", replay_rows);
+  if (shape.late_entries) made.name += "_late_entries";
   made.set_up = [=](Fixture& fixture) -> Run {
     Batch batch(fixture, shape.batch, kGiB);
     KdaArgs args = make_args(fixture, shape, 0);
@@ -218,7 +239,14 @@ Case kda_step_case(const KdaShape& shape, int32_t replay_rows) {
     args.sequences = batch.upload_sequences(fixture);
     set_log(fixture, args, batch.slots, std::max(replay_rows, args.sequences.max_rows - 1));
     if (replay_rows > 0) verify_proposals(fixture, args, batch, replay_rows);
-    return [args](Ops& ops) { ops.kda_step(args); };
+    if (!shape.late_entries) return [args](Ops& ops) { ops.kda_step(args); };
+    const BeginStepArgs begin = unfinish_entries(fixture, batch);
+    args.sequences.entries = begin.sequences;
+    return [begin, args](Ops& ops) {
+      ops.fake_collective({.seconds = kHoldUpSeconds});
+      ops.begin_step(begin);
+      ops.kda_step(args);
+    };
   };
   return made;
 }

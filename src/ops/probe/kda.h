@@ -19,6 +19,7 @@ struct KdaShape {
   bool snapshots = false;  // sequences take turns at each place where one can fall, and at one that is not due
   float bound = -5;
   KdaStress stress = KdaStress::kNone;
+  bool late_entries = false;  // a step's entries are finished by a begin_step that is held up, so kernels overtake it
 };
 
 // With `replay_rows`, the set-up verifies that many proposals, of which sequence i then replays all but i.
