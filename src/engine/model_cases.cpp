@@ -154,7 +154,7 @@ void add_other_kernels(const KimiConfig& model, int32_t ranks, CacheType cache_t
   const int32_t shared_outputs = 2 * model.moe.shared_inner / ranks;
   cases.push_back(linears_case({{100, model.hidden, model.moe.experts, true}, {100, model.hidden, shared_outputs}}));
   // The experts' kernel goes by the rows that an expert has, unless all the pairs are very few.
-  for (const auto& [rows, experts] : {std::pair(6, 2), {35, 48}, {35, 16}, {48, 16}, {80, 16}, {56, 4}}) {
+  for (const auto& [rows, experts] : {std::pair(6, 2), {35, 48}, {35, 16}, {48, 16}, {80, 16}, {40, 4}, {56, 4}}) {
     cases.push_back(experts_case(experts_shape(model, ranks, rows, experts, 4)));
   }
   for (const int32_t rows : kSteppingRows) {

@@ -160,8 +160,9 @@ __device__ __forceinline__ void store_activated(Bf16* row, int strip, const Acti
       pack_bf16(fast_activation(activation, sums.x, sums.y), fast_activation(activation, sums.z, sums.w));
 }
 __device__ __forceinline__ void store_down(Bf16* row, int strip, float4 sums) {
-  *reinterpret_cast<uint2*>(row + strip * kStripRows + lane_index() / 4 * 4) = {pack_bf16(sums.x, sums.y),
-                                                                                pack_bf16(sums.z, sums.w)};
+  // As a uint2, the compiler may split the store, and then each half writes part of a sector.
+  *reinterpret_cast<uint64_t*>(row + strip * kStripRows + lane_index() / 4 * 4) =
+      pack_bf16(sums.x, sums.y) | uint64_t{pack_bf16(sums.z, sums.w)} << 32;
 }
 
 // From the two accumulators of a strip, for the lane's first or second token.

@@ -26,8 +26,9 @@ std::string_view built_in_choice(const Gpu& gpu, const ExpertsArgs& args, const 
   const std::pair<bool, std::string_view> preferences[] = {
       {args.ids.rows <= 2, "mma direct"}, {args.ids.rows * args.ids.cols <= gpu.sm_count, "mma streamed 8 long"},
       {rows < 3, "mma streamed 8"},       {rows < 10, "mma streamed 16"},
-      {rows >= 56, "wgmma grouped"},      {rows >= 16, "wgmma streamed 56"},
-      {rows < 26, "mma streamed 32"},     {true, "mma streamed 64"}};
+      {rows >= 56, "wgmma grouped"},      {rows >= 36, "wgmma streamed 56"},
+      {rows >= 16, "wgmma streamed 48"},  {rows < 26, "mma streamed 32"},
+      {true, "mma streamed 64"}};
   for (const auto& [suits, name] : preferences) {
     if (suits && std::ranges::count(kernels, name, &ExpertKernel::name) > 0) return name;
   }

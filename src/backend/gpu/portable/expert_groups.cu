@@ -102,9 +102,8 @@ __global__ __launch_bounds__(kMaxExperts) void group_kernel(ExpertsArgs args, Ex
 // The neighbouring threads that have read a line of each output share the discarding of those lines.
 __device__ void discard_rows(Matrix<Bf16> rows, const int32_t* places, int chosen, int column) {
   constexpr int kLineThreads = kLineValues / kVectorValues;
-  if (column >= rows.cols || rows.cols % kLineValues != 0 ||
-      reinterpret_cast<uintptr_t>(rows.data) % kCacheLineBytes != 0)
-    return;
+  if (rows.cols % kLineValues != 0 || reinterpret_cast<uintptr_t>(rows.data) % kCacheLineBytes != 0) return;
+#pragma unroll 1
   for (int choice = threadIdx.x % kLineThreads; choice < chosen; choice += kLineThreads) {
     if (places[choice] != kNone) discard_line(&rows.at(places[choice], column - column % kLineValues));
   }
@@ -143,7 +142,6 @@ __global__ __launch_bounds__(kCombineThreads, 8) void combine_kernel(ExpertsArgs
   store_float8(&args.out.at(row, column), sums);
   sync_warp();
   discard_rows(work.outputs, places, chosen, column);
-  discard_rows(work.activated, places, chosen, column);
 }
 
 template <typename T>

@@ -46,7 +46,7 @@ ExpertWork lay_out_expert_work(const ExpertsArgs& args, int32_t group_capacity, 
 // first bytes of some chosen experts go to the L2 cache.
 void group_pairs(const Gpu& gpu, const ExpertsArgs& args, const ExpertWork& work, bool prefetches = false);
 
-// Adds each row's weighted outputs in the order of its choices. `activated` and `outputs` are undefined afterwards.
+// Adds each row's weighted outputs in the order of its choices. `outputs` is undefined afterwards.
 void combine_pairs(const Gpu& gpu, const ExpertsArgs& args, const ExpertWork& work);
 
 }  // namespace moat::gpu
