@@ -17,6 +17,7 @@ from pathlib import Path
 
 import k3_preset
 from parts import (
+    calibration,
     cpu_models,
     drafts,
     expert_tiers,
@@ -55,6 +56,7 @@ SECTIONS = [
             drafts.peak,
             drafts.poor_draft,
             whole_model.layouts,
+            calibration.calibration,
             prefix_tiers.restore,
             prefix_tiers.trace_slice,
         ],

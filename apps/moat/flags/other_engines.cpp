@@ -93,7 +93,7 @@ constexpr OtherFlag kFlags[] = {
     {"--random-seed", kValue, kRefused, "send a seed with each request"},
     {"--ssl-keyfile --ssl-certfile", kValue, kRefused, "put a proxy that ends TLS in front"},
     {"--enable-lora", kSwitch, kRefused, "merge the adapter into the checkpoint"},
-    {"--cpu-offload-gb", kValue, kRefused, "the model and its cache must fit on the device", "0"},
+    {"--cpu-offload-gb", kValue, kRefused, "experts that do not fit go to RAM with no flag", "0"},
     {"--hicache-storage-backend --hicache-storage-backend-extra-config", kValue, kRefused,
      "use --prefix-cache-dir for a tier on disk"},
     {"--kv-offloading-backend", kValue, kRefused, "leave it out, since moat keeps prefixes in RAM itself", "native"},
