@@ -1,10 +1,12 @@
 #include "checkpoint/tensor_reader.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <system_error>
+#include <utility>
 
 #include "base/error.h"
 #include "base/types.h"
@@ -27,6 +29,13 @@ class File {
   }
 
   bool is_open() const { return descriptor_ >= 0; }
+
+  // When it was last written.
+  std::pair<int64_t, int64_t> version() const {
+    struct stat status{};
+    fstat(descriptor_, &status);
+    return {status.st_mtim.tv_sec, status.st_mtim.tv_nsec};
+  }
 
   // Fills at least `needed` bytes of `target`. If it fails, errno says why, or is 0 if the file has ended.
   bool read(int64_t offset, std::span<std::byte> target, int64_t needed) const {
@@ -54,11 +63,13 @@ InputError read_failure(const std::filesystem::path& path) {
 struct TensorReader::Shard {
   explicit Shard(const std::filesystem::path& path) : path(path), direct(path, O_DIRECT), cached(path, 0) {
     if (!cached.is_open()) throw read_failure(path);
+    first_version = cached.version();
   }
 
   std::filesystem::path path;
   File direct;  // some file systems refuse to open or to read it
   File cached;
+  std::pair<int64_t, int64_t> first_version;
 };
 
 TensorReader::TensorReader(const Checkpoint& checkpoint) {
@@ -78,8 +89,10 @@ std::span<const std::byte> TensorReader::read(const StoredTensor& tensor, int64_
   const std::span blocks = std::span(room).subspan(round_up(address, kBlockBytes) - address, block_bytes);
   const std::span wanted = blocks.subspan(lead, bytes);
 
-  if (bytes >= kLeastDirectBytes && shard.direct.read(offset - lead, blocks, lead + bytes)) return wanted;
-  if (!shard.cached.read(offset, wanted, bytes)) throw read_failure(shard.path);
+  const bool was_direct = bytes >= kLeastDirectBytes && shard.direct.read(offset - lead, blocks, lead + bytes);
+  if (!was_direct && !shard.cached.read(offset, wanted, bytes)) throw read_failure(shard.path);
+  require(shard.cached.version() == shard.first_version, "cannot read {}: it has been written to since the start",
+          shard.path.string());
   return wanted;
 }
 

@@ -1,8 +1,11 @@
 #include "engine/expert_tiering.h"
 
+#include <cmath>
+
 #include "base/log.h"
 #include "base/units.h"
 #include "engine/memory_plan.h"
+#include "engine/prefix_setup.h"
 #include "ops/reference/host_limits.h"
 #include "store/expert_tiers.h"
 
@@ -31,9 +34,11 @@ void log_tiers(const ExpertTiers& tiers) {
 
 }  // namespace
 
-int64_t ram_for_experts(const Cluster* cluster) {
+int64_t ram_for_experts(const EngineOptions& options, const Cluster* cluster) {
   const HostMemory host = host_memory();
-  return spare_host_bytes(host.total_bytes, host.free_bytes) / (cluster != nullptr ? cluster->ranks_on_host() : 1);
+  const int64_t spare_bytes =
+      spare_host_bytes(host.total_bytes, host.free_bytes) / (cluster != nullptr ? cluster->ranks_on_host() : 1);
+  return std::max<int64_t>(spare_bytes - asked_prefix_ram_bytes(options).value_or(0), 0);
 }
 
 std::unique_ptr<ExpertTiers> make_expert_tiers(const Deployment& deployment, const Capacity& capacity,
@@ -56,6 +61,13 @@ void account_for_tiers(const ExpertTiers& tiers, Engine::Parts& parts) {
   // Any chunk but a tiny one fetches nearly every expert, so a shorter one would hold decoding up just as long.
   const int32_t chunk = config.max_prefill_rows;
   config.max_stall_seconds = std::max(config.max_stall_seconds, 2 * cold(chunk));
+  // From a disk, such a chunk can take minutes.
+  const double patience_seconds = 3 * cold(chunk);
+  if (patience_seconds > parts.stall_seconds) {
+    log::warning("a long prompt's step may take {:.0f} s; with several ranks, give --stall-timeout {:.0f} or more",
+                 cold(chunk), std::ceil(patience_seconds / kCpuStepAllowance));
+    parts.stall_seconds = patience_seconds;
+  }
 
   log_tiers(tiers);
   const double token_seconds =

@@ -10,8 +10,8 @@ class Cluster;
 class ExpertSource;
 class ExpertTiers;
 
-// The RAM that one rank's experts may take. Ask before any rank has loaded.
-int64_t ram_for_experts(const Cluster* cluster);
+// The RAM that one rank's experts may take, beside any that a flag gives to prefixes. Ask before any rank has loaded.
+int64_t ram_for_experts(const EngineOptions& options, const Cluster* cluster);
 
 std::unique_ptr<ExpertTiers> make_expert_tiers(const Deployment& deployment, const Capacity& capacity,
                                                std::unique_ptr<const ExpertSource> source, Backend& backend);

@@ -68,10 +68,16 @@ void warn_of_no_disk(const char* reason) { log::warning("the prefix cache does w
 
 }  // namespace
 
-int64_t prefix_ram_bytes(const EngineOptions& options, int64_t device_bytes, int64_t free_bytes) {
+std::optional<int64_t> asked_prefix_ram_bytes(const EngineOptions& options) {
   const PrefixTierOptions& tiers = options.prefix_tiers;
   if (!options.prefix_cache) return 0;
-  if (tiers.ram_bytes) return *tiers.ram_bytes / (tiers.is_ram_for_all_ranks ? options.tp_size * options.pp_size : 1);
+  if (!tiers.ram_bytes) return std::nullopt;
+  return *tiers.ram_bytes / (tiers.is_ram_for_all_ranks ? options.tp_size * options.pp_size : 1);
+}
+
+int64_t prefix_ram_bytes(const EngineOptions& options, int64_t device_bytes, int64_t free_bytes) {
+  const PrefixTierOptions& tiers = options.prefix_tiers;
+  if (const auto asked = asked_prefix_ram_bytes(options)) return *asked;
   if (tiers.ram_ratio) return static_cast<int64_t>(*tiers.ram_ratio * static_cast<double>(device_bytes));
   return std::min(std::max(kRamRatio * device_bytes, kLeastUsualRamBytes),
                   static_cast<int64_t>(kFreeRamShare * static_cast<double>(free_bytes)));

@@ -6,6 +6,9 @@
 
 namespace moat {
 
+// A rank's host memory for prefixes, if the flags alone fix it.
+std::optional<int64_t> asked_prefix_ram_bytes(const EngineOptions& options);
+
 // A rank's share of host memory for prefixes. `device_bytes` is its cache on the device, and `free_bytes` its share of
 // what the host has free.
 int64_t prefix_ram_bytes(const EngineOptions& options, int64_t device_bytes, int64_t free_bytes);

@@ -22,10 +22,12 @@ std::unique_ptr<ExpertSource> load(const TensorTable& table, const std::filesyst
     fill_dummy_weights(table, backend);
     return has_tiers ? dummy_experts(table, backend) : nullptr;
   }
-  Checkpoint checkpoint(folder);
+  const Checkpoint checkpoint(folder);
   check_tensors(table, checkpoint);
+  // Opened before the long load, so that it notices a file that changes meanwhile.
+  auto experts = has_tiers ? checkpoint_experts(table, Checkpoint(folder)) : nullptr;
   load_weights(table, checkpoint, backend);
-  return has_tiers ? checkpoint_experts(table, std::move(checkpoint)) : nullptr;
+  return experts;
 }
 
 }  // namespace

@@ -67,7 +67,7 @@ void log_fallbacks(Ops& ops) {
 // The least over the ranks, if there are several.
 Capacity choose_capacity(const Deployment& deployment, const EngineOptions& options, DeviceInfo device,
                          Cluster* cluster) {
-  const int64_t ram_bytes = ram_for_experts(cluster);
+  const int64_t ram_bytes = ram_for_experts(options, cluster);
   if (cluster == nullptr) return fit_capacity(deployment, options, device, ram_bytes);
   device.total_bytes /= cluster->ranks_on_device();
   device.free_bytes /= cluster->ranks_on_device();

@@ -8,7 +8,7 @@ namespace moat {
 namespace {
 
 // One is too small to be read past the page cache, and the others end their files or lie at odd offsets.
-TEST(TensorReader, ReadsAnyRangeAndSaysWhenAFileHasShrunk) {
+TEST(TensorReader, ReadsAnyRangeAndSaysWhenAFileHasChanged) {
   const test::TemporaryFolder folder;
   const std::filesystem::path path = folder.path() / "model.safetensors";
   const std::string header = R"({"a":{"dtype":"U8","shape":[300001],"data_offsets":[0,300001]}})";
@@ -24,6 +24,12 @@ TEST(TensorReader, ReadsAnyRangeAndSaysWhenAFileHasShrunk) {
     EXPECT_TRUE(std::ranges::equal(reader.read(tensor, first, bytes, room), tensor.data.subspan(first, bytes)))
         << first;
   }
+
+  const auto written = std::filesystem::last_write_time(path);
+  test::write_file(path, content);
+  std::filesystem::last_write_time(path, written + std::chrono::milliseconds(10));  // the clock may not have ticked
+  EXPECT_THAT(test::input_error_of([&] { reader.read(tensor, 0, 100, room); }),
+              testing::HasSubstr("model.safetensors: it has been written to"));
 
   std::filesystem::resize_file(path, 250000);
   for (const int first : {100000, 299000}) {

@@ -1,6 +1,7 @@
 #include <gmock/gmock.h>
 
 #include "backend/cpu/backend.h"
+#include "engine/expert_tiering.h"
 #include "engine/harness.h"
 #include "engine/memory_plan.h"
 #include "engine/thread_cluster.h"
@@ -69,6 +70,13 @@ TEST(ExpertTiering, ACheckpointThatIsCutShortStopsTheEngineAndIsNamed) {
   std::filesystem::resize_file(model.path() / "model-00001-of-000002.safetensors", 100);
   EXPECT_EQ(generate(*engine, sampled_request(40, 4, 1)).finish, FinishReason::kEngineFailed);
   EXPECT_THAT(engine->stats().failure, HasSubstr("model-00001-of-000002.safetensors"));
+}
+
+TEST(ExpertTiering, LeavesTheRamThatWasAskedForPrefixes) {
+  EngineOptions options;
+  EXPECT_GT(ram_for_experts(options, nullptr), 0);
+  options.prefix_tiers.ram_bytes = int64_t{1} << 50;
+  EXPECT_EQ(ram_for_experts(options, nullptr), 0);
 }
 
 DeviceInfo device_with(int64_t bytes, bool is_gpu) {
