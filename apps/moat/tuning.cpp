@@ -31,6 +31,7 @@ fs::path tuning_file(const CommandLine& line, const Device& device) {
 KernelTable load_tuning(const CommandLine& line, const Device& device, MpiCluster* cluster) {
   std::string name;
   std::string text;
+  std::string gpu = gpu_name(line, device);  // rank 0's, whose choices every rank follows
   if (cluster == nullptr || cluster->rank() == 0) {
     const fs::path file = tuning_file(line, device);
     std::error_code unreachable;
@@ -39,13 +40,15 @@ KernelTable load_tuning(const CommandLine& line, const Device& device, MpiCluste
     for (int32_t rank = 1; cluster != nullptr && rank < cluster->size(); ++rank) {
       cluster->send(rank, cluster::text_message(name));
       cluster->send(rank, cluster::text_message(text));
+      cluster->send(rank, cluster::text_message(gpu));
     }
   } else {
     name = cluster::text_of(cluster->receive(0));
     text = cluster::text_of(cluster->receive(0));
+    gpu = cluster::text_of(cluster->receive(0));
   }
   if (name.empty()) return {};
-  KernelTable table = parse_tuning(text, name, gpu_name(line, device));
+  KernelTable table = parse_tuning(text, name, gpu);
   log::info("Choosing kernels by the {} entries of {}", table.entries().size(), name);
   return table;
 }

@@ -219,10 +219,12 @@ std::vector<Case> tunable_cases(const KimiConfig& model, int32_t ranks) {
   for (const int32_t rows : kTunedRows) {
     cases.push_back(experts_case(experts_shape(model, ranks, rows, model.moe.experts, model.moe.chosen)));
     if (rows > kMostTunedProductRows) continue;
-    cases.insert(cases.end(),
-                 {linear_case({rows, hidden, kda_outputs}), linear_case({rows, heads * kKdaDim, hidden}),
-                  linears_case({{rows, hidden, model.moe.experts, true}, {rows, hidden, latent + 2 * shared_inner}}),
-                  linear_case({rows, shared_inner + latent, hidden})});
+    const bool is_apart = latent > 0 && overlaps_shared_experts(rows, ranks);
+    const int32_t after_router = latent + (is_apart ? 0 : 2 * shared_inner);
+    cases.insert(cases.end(), {linear_case({rows, hidden, kda_outputs}), linear_case({rows, heads * kKdaDim, hidden}),
+                               linears_case({{rows, hidden, model.moe.experts, true}, {rows, hidden, after_router}}),
+                               linear_case({rows, shared_inner + latent, hidden})});
+    if (is_apart) cases.push_back(linear_case({rows, hidden, 2 * shared_inner}));
   }
   return cases;
 }

@@ -6,13 +6,6 @@
 #include "store/expert_tiers.h"
 
 namespace moat {
-namespace {
-
-// From this many rows on, the shared experts' first product is long enough to be worth a launch of its own, which hides
-// behind a collective.
-constexpr int32_t kMinOverlappedRows = 160;
-
-}  // namespace
 
 ExpertShape whole_expert_shape(const KimiConfig& config) {
   return {config.moe.is_mxfp4 ? ExpertFormat::kMxfp4 : ExpertFormat::kBf16,
@@ -81,7 +74,7 @@ void Moe::run(const Pass& pass, Matrix<const Bf16> input, Matrix<Bf16> out) cons
                                .epsilon = epsilon_,
                                .first_column = pass.ranks.shard().rank * latent_weight_.rows,
                                .out = inner.column_range(shared_glu.out.cols, latent_weight_.rows)};
-  const bool overlaps = pass.ranks.shard().count > 1 && rows >= kMinOverlappedRows;
+  const bool overlaps = overlaps_shared_experts(rows, pass.ranks.shard().count);
   const std::array products{router, to_latent, shared};
   pass.ops.linears(std::span(products).first(overlaps ? 2 : 3));
   pass.ranks.all_gather(latent_in);

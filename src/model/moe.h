@@ -37,6 +37,10 @@ class Moe final : public Sublayer {
   Matrix<Bf16> inner_;
 };
 
+// With a latent: whether the shared experts' first product is long enough to be worth a launch of its own, which hides
+// behind a collective.
+inline bool overlaps_shared_experts(int32_t rows, int32_t ranks) { return ranks > 1 && rows >= 160; }
+
 ExpertShape whole_expert_shape(const KimiConfig& config);
 
 }  // namespace moat

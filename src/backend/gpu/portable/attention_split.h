@@ -199,6 +199,7 @@ __device__ __forceinline__ void prefetch_first_tiles(const MlaAttendArgs& args, 
   const int tile = segment.first_tile + lane_index();
   const int position = tile * kTileKeys;
   if (lane_index() >= tiles || tile >= segment.end_tile || position / kPageTokens >= args.page_table.cols) return;
+  if (segment.slot < 0 || segment.slot >= args.page_table.rows) return;  // a stripe's entries are made by a kernel
   const int32_t page = load_early(args.page_table.at(segment.slot, position / kPageTokens));
   if (page < 0 || page >= args.cache.pages) return;
   const int64_t token_bytes = mla_token_bytes(args.cache.type);
