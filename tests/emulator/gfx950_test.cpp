@@ -69,7 +69,7 @@ TEST(Gfx950, ExpertsTakeTheInnerWidthsOfEightAndSixteenRanks) {
 }
 
 TEST(Gfx950, EveryCandidateForExpertsIsRight) {
-  expect_every_candidate_right({mxfp4_case(1, 64, 64), mxfp4_case(75, 128, 64)}, [](auto table) {
+  expect_every_candidate_right({mxfp4_case(1, 64, 64), mxfp4_case(75, 128, 64)}, [](const auto& table) {
     return Backend{emulator::make_device(), std::make_unique<gpu::Gfx950Ops>(kGpu, table)};
   });
 }

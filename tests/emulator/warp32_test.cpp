@@ -14,7 +14,7 @@ const bool kMma = register_op_suite({"mma", Scale::kTiny, [] { return emulator::
 TEST(Candidates, AllForExpertsAreRight) {
   // A Blackwell, which has all the kernels outside sm90/.
   constexpr gpu::Gpu kGpu{.sm_count = 2, .compute_capability = 100, .max_shared_bytes = 227 * kKiB};
-  expect_every_candidate_right(experts_cases(Scale::kTiny), [&](auto table) {
+  expect_every_candidate_right(experts_cases(Scale::kTiny), [&](const auto& table) {
     return Backend{emulator::make_device(), std::make_unique<gpu::CudaOps>(kGpu, false, table)};
   });
 }
