@@ -1,26 +1,18 @@
 #include "backend/gpu/cuda/side_stream.h"
 
-#include "backend/gpu/runtime/check.h"
-#include "backend/gpu/runtime/handles.h"
+#include "backend/gpu/runtime/streams.h"
 
 namespace moat::gpu {
 namespace {
 
 class CudaSideStream final : public SideStream {
  public:
-  explicit CudaSideStream(const Gpu& gpu) : gpu_(gpu) {
-    select_gpu(gpu.index);
-    cudaStream_t stream = nullptr;
-    check_cuda(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "make a stream");
-    stream_.reset(stream);
-    cudaEvent_t event = nullptr;
-    check_cuda(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "make an event");
-    event_.reset(event);
-  }
+  explicit CudaSideStream(const Gpu& gpu)
+      : gpu_(gpu), stream_(new_stream(gpu.index)), event_(new_event(gpu.index, cudaEventDisableTiming)) {}
 
   void* handle() const override { return stream_.get(); }
-  void fork() override { order(static_cast<cudaStream_t>(gpu_.stream), stream_.get()); }
-  void join() override { order(stream_.get(), static_cast<cudaStream_t>(gpu_.stream)); }
+  void fork() override { order(stream_of(gpu_), stream_.get()); }
+  void join() override { order(stream_.get(), stream_of(gpu_)); }
 
  private:
   void order(cudaStream_t earlier, cudaStream_t later) {

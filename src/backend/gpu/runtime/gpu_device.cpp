@@ -7,6 +7,7 @@
 
 #include "backend/gpu/runtime/check.h"
 #include "backend/gpu/runtime/graph_recorder.h"
+#include "backend/gpu/runtime/streams.h"
 #include "backend/gpu/runtime/vendor.h"
 #include "base/units.h"
 #include "ops/copy_stream.h"
@@ -19,24 +20,12 @@ constexpr std::chrono::microseconds kPollTime{200};
 
 cudaStream_t select_stream(const Gpu& gpu) {
   select_gpu(gpu.index);
-  return static_cast<cudaStream_t>(gpu.stream);
-}
-
-OwnedStream make_stream(int32_t index) {
-  select_gpu(index);
-  cudaStream_t stream = nullptr;
-  check_cuda(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "make a stream");
-  return OwnedStream(stream);
+  return stream_of(gpu);
 }
 
 class GpuEvent final : public Event {
  public:
-  explicit GpuEvent(const Gpu& gpu) : gpu_(gpu) {
-    select_gpu(gpu.index);
-    cudaEvent_t event = nullptr;
-    check_cuda(cudaEventCreateWithFlags(&event, cudaEventBlockingSync), "make an event");
-    event_.reset(event);
-  }
+  explicit GpuEvent(const Gpu& gpu) : gpu_(gpu), event_(new_event(gpu.index, cudaEventBlockingSync)) {}
 
   void record() override { check_cuda(cudaEventRecord(event_.get(), select_stream(gpu_)), "record an event"); }
 
@@ -74,7 +63,7 @@ class GpuEvent final : public Event {
 class GpuCopyStream final : public CopyStream {
  public:
   explicit GpuCopyStream(int32_t index)
-      : stream_(make_stream(index)), gpu_{.index = index, .stream = stream_.get()}, idle_(gpu_) {}
+      : stream_(new_stream(index)), gpu_{.index = index, .stream = stream_.get()}, idle_(gpu_) {}
   GpuCopyStream(const GpuCopyStream&) = delete;
   GpuCopyStream& operator=(const GpuCopyStream&) = delete;
   ~GpuCopyStream() override { static_cast<void>(cudaStreamSynchronize(stream_.get())); }
@@ -118,7 +107,7 @@ bool is_out_of_memory(cudaError_t status) {
 }  // namespace
 
 GpuDevice::GpuDevice(int32_t index)
-    : stream_(make_stream(index)), gpu_(describe_gpu(index, stream_.get())), uploads_(*this), idle_(make_event()) {
+    : stream_(new_stream(index)), gpu_(describe_gpu(index, stream_.get())), uploads_(*this), idle_(make_event()) {
   describe_model(gpu_, model_);
 }
 

@@ -1,11 +1,9 @@
 #include "backend/gpu/runtime/graph_recorder.h"
 
-#include "backend/gpu/runtime/check.h"
+#include "backend/gpu/runtime/streams.h"
 
 namespace moat::gpu {
 namespace {
-
-cudaStream_t stream_of(const Gpu& gpu) { return static_cast<cudaStream_t>(gpu.stream); }
 
 class GpuGraph final : public Graph {
  public:

@@ -77,17 +77,6 @@ __device__ __forceinline__ void publish_barriers() {
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
 }
 
-// Starts a store to the same place in another block of the cluster. Its 16 bytes arrive at that block's barrier.
-__device__ __forceinline__ void send_to_block(int rank, float4* place, float4 value, Mbarrier& filled) {
-  asm volatile(
-      "{\n.reg .u32 place, filled;\n"
-      "mapa.shared::cluster.u32 place, %0, %2;\nmapa.shared::cluster.u32 filled, %1, %2;\n"
-      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [place], {%3, %4, %5, %6}, [filled];\n}" ::"r"(
-          shared_address(place)),
-      "r"(filled.address()), "r"(rank), "f"(value.x), "f"(value.y), "f"(value.z), "f"(value.w)
-      : "memory");
-}
-
 // The same place in the shared memory of another block of the cluster.
 template <typename T>
 __device__ __forceinline__ T* in_block(T* own, int rank) {

@@ -5,6 +5,7 @@
 //
 // Weights are wgmma's 64 rows and tokens its columns. After the warpgroups come a warp that copies weights and one that
 // copies inputs.
+#include "backend/gpu/sm90/cluster_sends.h"
 #include "backend/gpu/sm90/linear.h"
 #include "backend/gpu/sm90/wgmma_widths.h"
 
@@ -163,7 +164,7 @@ __device__ __forceinline__ void send_sums(const Plan& plan, Barriers& barriers, 
 #pragma unroll
   for (int tile = 0; tile < kTiles; ++tile) {
     if (tile < tiles && owner == blockIdx.x) *place = as_vector(sums[tile]);
-    if (tile < tiles && owner != blockIdx.x) send_to_block(owner, place, as_vector(sums[tile]), barriers.summed);
+    if (tile < tiles && owner != blockIdx.x) send_to_block(owner, &place->x, as_vector(sums[tile]), barriers.summed);
     owner = (owner + 1) & (plan.splits - 1);
     if (owner == 0) place += tile_places;
   }
